@@ -13,7 +13,7 @@ PAPER = {
     "standardize": False,
     "shrink_intercept": True,
     "sigma_prior": (3, 1),
-    "select": "training_fit",
+    "weighting": "training_fit",
 }
 GRID = [0.1, 1, 10, 100]  # the paper searches a grid of prior variances that it does not give
 MODELS = {

@@ -115,3 +115,29 @@ def test_formulas_stay_text(tmp_path):
         header, *rows = csv.reader(file)
     assert header == ["id", "'=x", "n"]
     assert rows == [[x, x, "-1.5"] for x in [*(f"'{x}" for x in texts[:6]), *texts[6:]]]
+
+
+@pytest.mark.parametrize("n_frames", [20, 80, 400])
+@pytest.mark.parametrize("decimals", [16, 5])
+def test_transforms_of_large_matrices_do_not_depend_on_their_rank_or_rounding(n_frames, decimals):
+    series = np.random.default_rng(n_frames).normal(size=(3, n_frames, 110))
+    matrices = np.array([np.corrcoef(one.T) for one in series]).round(decimals)
+    ds = xc.from_matrices(matrices)
+    values, vectors = np.linalg.eigh(ds.connectivity.values)
+    np.testing.assert_allclose(ds.cpc.scree().eigenvalue, values[:, ::-1], atol=1e-11)
+    logs = vectors * np.log(0.9 * values.clip(0) + 0.1)[:, None] @ vectors.mT
+    np.testing.assert_allclose(ds.connectome.log(0.1).connectivity, logs, atol=1e-10)
+    rest = vectors[..., :-1] * values[:, None, :-1] @ vectors[..., :-1].mT
+    found = ds.connectome.remove_leading_eigenvector().connectivity
+    np.testing.assert_allclose(found, rest, atol=1e-10)
+    precision = np.linalg.inv(0.9 * matrices[0] + 0.1 * np.eye(110))
+    scale = np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
+    found = ds.connectome.partial_correlation(0.1).connectivity[0]
+    np.testing.assert_allclose(found, 2 * np.eye(110) - precision / scale, atol=1e-10)
+
+
+def test_an_indefinite_matrix_is_not_taken_for_one_of_low_rank():
+    matrices = np.zeros((1, 100, 100))
+    matrices[0, 0, 0] = matrices[0, 1, 2] = matrices[0, 2, 1] = 1
+    ds = xc.from_matrices(matrices, kind="logarithm", validate=False)
+    assert ds.connectome.quality()["rank"].item() == 3

@@ -1,5 +1,6 @@
 """BLR, SVSS and the subnetwork model against textbook formulas and brute force."""
 
+import pickle
 from itertools import product
 
 import numpy as np
@@ -10,8 +11,10 @@ from scipy import linalg, special, stats
 from sklearn.linear_model import Ridge
 
 import xconnectome as xc
+from xconnectome.kernels.design import Design, Gram
+from xconnectome.kernels.draws import normals
 from xconnectome.kernels.features import pack, unpack
-from xconnectome.kernels.linear import Design, Grid, Posterior
+from xconnectome.kernels.linear import Grid, Posterior, plain_evidence
 
 PAPER = {"standardize": False, "shrink_intercept": True, "sigma_prior": (3, 1)}
 
@@ -64,7 +67,7 @@ def test_the_grid_is_weighted_by_evidence_or_as_the_paper_chooses(cohort):
     np.testing.assert_allclose(
         cohort.behavior.fit("score", "blr", **options)["priors"].share, expected
     )
-    chosen = cohort.behavior.fit("score", "blr", select="training_fit", **options)
+    chosen = cohort.behavior.fit("score", "blr", weighting="training_fit", **options)
     assert chosen["priors"].share.values.tolist() == [0, 0, 1]
 
 
@@ -130,11 +133,14 @@ def test_the_posterior_is_the_gaussian_process_with_flat_confounds(seed, n_featu
     x, z, y = rng.normal(size=(20, n_features)), rng.normal(size=(20, 2)), rng.normal(size=14)
     fixed = z @ np.linalg.inv(np.linalg.qr(z[train])[1])
     design = (
-        Design.of_gram(x @ x.T, fixed, train) if by_gram else Design.of_features(x, fixed, train)
+        Gram(x @ x.T, fixed, train).design() if by_gram else Design.of_features(x, fixed, train)
     )
     base = fixed @ (fixed[train].T @ y)
     grid = Grid.of_variances(np.array([0.5]), len(design.values), False)
     posterior = Posterior(design, grid, (y - base[train])[:, None])
+    both = np.column_stack([y - base[train], 2 * (base[train] - y)])
+    quick = plain_evidence(Gram(x @ x.T, fixed, train), both)
+    np.testing.assert_allclose(quick, plain_evidence(design, both), rtol=1e-8)
     moments, leverage = posterior.moments(), np.square(fixed).sum(1)
 
     both = np.hstack([x, z])
@@ -226,3 +232,27 @@ def test_the_tangent_reference_is_near_the_riemannian_mean(cohort):
     whitener = cohort.behavior.fit("score", "tangent")["predictor"].whitener.values
     centre = TangentSpace().fit(0.9 * cohort.connectivity.values + 0.1 * np.eye(12)).reference_
     np.testing.assert_allclose(whitener @ centre @ whitener, np.eye(12), atol=0.02)
+
+
+@given(st.integers(0, 1000))
+def test_bulk_normals_are_standard_and_independent(seed):
+    drawn = normals((2, 5001), np.random.default_rng(seed))
+    assert stats.kstest(drawn.ravel(), "norm").pvalue > 1e-4
+    assert abs(np.corrcoef(np.vstack([drawn, drawn**2])) - np.eye(4)).max() < 0.08
+
+
+@pytest.mark.parametrize("model", ["blr", "subnetwork"])
+def test_pointwise_groups_are_the_same_however_they_are_first_read(cohort, model):
+    whole, other = (cohort.behavior.fit("score", model, n_components=3, draws=50) for _ in "ab")
+    other["posterior"].weight.values[:] = 0
+    other = pickle.loads(pickle.dumps(other))
+    for group in "log_likelihood", "posterior_predictive":
+        part = other[group].y[1:, [7, 3], ::2]
+        np.testing.assert_array_equal(part, whole[group].y.values[1:, [7, 3], ::2])
+        other[group].y[0, 0, 0] = 5
+        assert other[group].y[0, 0, 0] == 5
+    if model == "blr":
+        draws = whole["posterior"]
+        fitted = draws.intercept + draws.weight.dot(whole["subnetworks"].coefficients)
+        expected = stats.norm.logpdf(cohort.score.values, fitted, draws.sigma.values[..., None])
+        np.testing.assert_allclose(whole["log_likelihood"].y, expected, rtol=1e-5, atol=1e-6)

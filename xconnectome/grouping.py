@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from xconnectome import schema
 from xconnectome.errors import log
@@ -32,7 +30,12 @@ def group_names(cohort: xr.Dataset, groups: Names = "auto") -> list[str]:
 def read_groups(cohort: xr.Dataset, names: Sequence[str]) -> np.ndarray:
     """Number the sets of subjects that any of these columns ties together. A blank ties none."""
     size = cohort.sizes["subject"]
-    links = [np.empty((2, 0), int)]
+    if not names:
+        return np.arange(size)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = []
     for name in names:
         values = schema.phenotype(cohort, name)
         known = np.flatnonzero(~schema.is_missing(values))

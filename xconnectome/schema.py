@@ -10,6 +10,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xconnectome.errors import InputError, check_choice, listing
@@ -38,7 +39,7 @@ ROLES = {
 
 def as_cohort(ds: xr.Dataset, method: str, kinds: Collection[str] = KINDS) -> xr.Dataset:
     """Check that `ds` is a cohort that `method` can take, and align ``roi2`` to ``roi``."""
-    if "connectivity" not in ds or not {"roi", "roi2"} <= set(ds.indexes):
+    if "connectivity" not in ds or not {"roi", "roi2"} <= set(ds.xindexes):
         raise InputError(
             f"{method} needs a cohort, with connectivity(subject, roi, roi2). Make one with "
             "read_cohort, from_timeseries or from_matrices."
@@ -46,22 +47,24 @@ def as_cohort(ds: xr.Dataset, method: str, kinds: Collection[str] = KINDS) -> xr
     if "subject" in ds.coords and "subject" not in ds.dims:
         single = {name: ds[name].expand_dims("subject") for name in ds.data_vars}
         ds = xr.Dataset(single, attrs=ds.attrs)
+    indexes = ds.indexes
     for dim in ("subject", "roi"):
         if not ds.sizes.get(dim):
             raise InputError(f"{method} got a cohort with no {dim} left.")
-        if ds.indexes[dim].has_duplicates:
-            repeated = ds.indexes[dim][ds.indexes[dim].duplicated()].unique()
+        if indexes[dim].has_duplicates:
+            repeated = indexes[dim][indexes[dim].duplicated()].unique()
             raise InputError(f"The cohort repeats the {dim} {listing(repeated)}.")
     if ds.attrs.get("kind") not in kinds:
         raise InputError(
             f"{method} takes {' or '.join(kinds)} matrices, but the cohort's attribute 'kind' "
             f"is {ds.attrs.get('kind')!r}."
         )
-    rows, columns = ds.indexes["roi"], ds.indexes["roi2"]
+    rows, columns = indexes["roi"], indexes["roi2"]
     if not rows.equals(columns):
         shared = rows[rows.isin(columns)].to_numpy()
         ds = ds.sel(roi=shared, roi2=shared)
-    return ds if ds["connectivity"].dims == MATRIX_DIMS else ds.transpose(*MATRIX_DIMS, ...)
+    ordered = ds.variables["connectivity"].dims == MATRIX_DIMS
+    return ds if ordered else ds.transpose(*MATRIX_DIMS, ...)
 
 
 def like_training(ds: xr.Dataset, result: xr.Dataset, method: str) -> xr.Dataset:
@@ -110,7 +113,7 @@ def phenotype_names(ds: xr.Dataset) -> list[str]:
 def phenotype(ds: xr.Dataset, name: str) -> np.ndarray:
     """One column's values: floats with NaN for missing, or text with ``""`` for missing."""
     check_choice("column", name, phenotype_names(ds))
-    column = ds[name].to_series().infer_objects()
+    column = pd.Series(ds.variables[name].compute().data).infer_objects()
     if column.dtype.kind in "biuf":
         return column.to_numpy(dtype=float, na_value=np.nan)
     return np.where(column.isna(), "", column.astype(object)).astype(str)
@@ -129,7 +132,8 @@ def find_role(ds: xr.Dataset, role: str) -> str | None:
 
 def region_coords(ds: xr.Dataset) -> dict[str, xr.Variable]:
     """The region labels and what the atlas says of them, for a result's coordinates."""
-    return {name: ds[name].variable.compute() for name in ("roi", *REGION_COORDS) if name in ds}
+    found = {name: ds.variables[name] for name in ("roi", *REGION_COORDS) if name in ds.variables}
+    return {name: one.compute() if one.chunks else one for name, one in found.items()}
 
 
 def result_attrs(

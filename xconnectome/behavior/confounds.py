@@ -11,7 +11,7 @@ from xconnectome import schema
 from xconnectome.behavior.predictive import Predictive
 from xconnectome.behavior.target import as_text
 from xconnectome.errors import InputError, listing, notify
-from xconnectome.kernels.linear import orthonormaliser
+from xconnectome.kernels.design import orthonormaliser
 
 #: Confounds by name: floats for a slope, text for an offset a level.
 Columns = dict[str, np.ndarray]
@@ -96,15 +96,16 @@ class Coding(NamedTuple):
             mean, sd * wider, mean + (lower - mean) * wider, mean + (upper - mean) * wider
         )
 
-    def to_dataset(self) -> xr.Dataset:
-        """For a stored model."""
+    def to_dataset(self, subjects: np.ndarray) -> xr.Dataset:
+        """For a stored model, with all the `subjects` that count as seen in training."""
         return xr.Dataset(
             {
                 "centre": ("term", np.r_[[0.0] * self.intercept, self.centre]),
                 "rotation": (("term", "column"), self.rotation),
                 "between": ("variable", self.between),
             },
-            attrs={"levels": json.dumps(self.levels), "intercept": int(self.intercept)},
+            {"subject": subjects},
+            {"levels": json.dumps(self.levels), "intercept": int(self.intercept)},
         )
 
     @classmethod

@@ -1,6 +1,7 @@
 """Fit one model to a whole cohort as a DataTree, and apply such a tree to another cohort."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from xconnectome.engine.threads import serial_blas
 from xconnectome.errors import InputError, notify
 from xconnectome.grouping import read_groups
 from xconnectome.kernels.scores import METRICS, TWO_LEVEL_METRICS, scores
+
+_LABELLED = ("chain", "draw", "component", *schema.MATRIX_DIMS)
 
 
 def fit(
@@ -47,9 +50,9 @@ def fit(
         training = training.given(columns, spec.intercept)
         found = MODELS[model](training, y[:, None], **spec.options)
         stored = found.groups()
-    stored["confounds"] = training.coding.with_target(columns, everyone, y).to_dataset()
-    stored["confounds"].coords["subject"] = subjects  # all that count as seen in training
-    stored.setdefault("observed_data", xr.Dataset({"y": ("subject", y)}))
+    stored["confounds"] = training.coding.with_target(columns, everyone, y).to_dataset(subjects)
+    if "observed_data" not in stored:
+        stored["observed_data"] = xr.Dataset({"y": ("subject", y)})
     if not found.converged:
         notify(f"The {model} model of {target.name} has not converged: do not rely on its draws.")
     parameters = {"model": model, "confounds": confounds, "seed": options["seed"], **spec.options}
@@ -57,8 +60,10 @@ def fit(
     stored["predictor"].attrs |= {
         name: attrs[name] for name in ("kind", "transforms", "exclusions")
     }
-    root = xr.Dataset(attrs=attrs | {"model": model, "target_mean": y.mean()} | target.attrs)
-    return xr.DataTree.from_dict({"/": root, **_labelled(stored, cohort)})
+    tree = xr.DataTree()
+    tree.attrs = attrs | {"model": model, "target_mean": y.mean()} | target.attrs
+    tree.children = {name: xr.DataTree(one) for name, one in _labelled(stored, cohort).items()}
+    return tree
 
 
 def _reuse(
@@ -76,14 +81,25 @@ def _reuse(
 def _labelled(groups: Groups, cohort: xr.Dataset) -> Groups:
     """Give every group the labels of the dimensions that it uses."""
     regions, labelled = schema.region_coords(cohort), {}
+
+    @cache  # an index takes longer to make than many a model
+    def labels(dim: str, size: int) -> xr.Coordinates:
+        if dim == "roi":
+            return xr.Coordinates(regions)
+        return xr.Coordinates({dim: cohort.variables[dim] if dim in cohort.dims else range(size)})
+
     for name, group in groups.items():
-        unlabelled = set(map(str, group.dims)) - set(group.coords)
-        counted = [dim for dim in ("chain", "draw", "component") if dim in unlabelled]
-        coords: dict[str, Any] = {dim: np.arange(group.sizes[dim]) for dim in counted}
-        if "roi" in group.dims or name == "predictor":
-            coords |= regions
-        coords |= {dim: cohort[dim].values for dim in {"subject", "roi2"} & unlabelled}
-        labelled[name] = group.assign_coords(coords)
+        sizes = {**group.sizes, **({"roi": cohort.sizes["roi"]} if name == "predictor" else {})}
+        known = [labels(dim, sizes[dim]) for dim in _LABELLED if dim in sizes and dim not in group]
+        if not known:
+            labelled[name] = group
+            continue
+        coords = xr.Coordinates(
+            {key: one for part in (group.coords, *known) for key, one in part.variables.items()},
+            {key: one for part in (group, *known) for key, one in part.xindexes.items()},
+        )
+        variables = {key: group.variables[key] for key in group}
+        labelled[name] = xr.Dataset(variables, coords, group.attrs)
     return labelled
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from xconnectome.behavior.confounds import Columns
 from xconnectome.behavior.models import MODELS, Spec
-from xconnectome.behavior.predictive import Predictive
 from xconnectome.behavior.table import Logarithms
 from xconnectome.behavior.target import as_probability
 from xconnectome.behavior.training import Training
@@ -49,22 +48,21 @@ def run_fold(
         given = {flat: fold.given(columns, flat) for flat in {spec.intercept for spec in specs}}
         for index in targets:
             y = study.targets[index][:, : None if setting == study.tested else 1]
+            codings = {
+                flat: one.coding.with_target(columns, train, y[train, 0])
+                for flat, one in given.items()
+            }
             predicted, errors = [], []
             for spec in specs:
-                training = given[spec.intercept]
+                training, coding = given[spec.intercept], codings[spec.intercept]
                 fit = MODELS[spec.name](training, y[train], **spec.options)
-                coding = training.coding.with_target(columns, train, y[train, 0])
                 predictive = coding.widen(fit.predictive, columns)
                 misses = y - fit.means
                 if setting == "within sites" and study.site:
                     offsets = _offsets(
                         misses, columns[study.site], test & coding.unseen(columns, study.site)
                     )
-                    misses = misses - offsets
-                    mean, sd, lower, upper = predictive
-                    predictive = Predictive(
-                        mean + offsets[:, 0], sd, lower + offsets[:, 0], upper + offsets[:, 0]
-                    )
+                    misses, predictive = misses - offsets, predictive.shifted(offsets[:, 0])
                 if study.two_level[index]:
                     predictive = as_probability(predictive, y[train, 0].mean())
                 predicted.append([predictive.mean, predictive.lower, predictive.upper])

@@ -39,27 +39,33 @@ def from_residuals(mean: np.ndarray, residuals: np.ndarray) -> Predictive:
 
 
 def store(
-    feature_map: xr.Dataset,
+    kind: str,
+    feature_map: dict[str, Any],
     base: np.ndarray,
     offset: np.ndarray,
     weight: np.ndarray,
     uncertainty: np.ndarray | tuple[Moments, np.ndarray],
 ) -> xr.Dataset:
-    """The ``predictor`` group. `uncertainty` is residuals, or moments with their directions V."""
-    group = feature_map.assign(
-        base=("column", base), offset=(("column", "feature"), offset), weight=("feature", weight)
-    )
+    """The ``predictor`` group, for features of this `kind` that `feature_map`'s variables define.
+
+    `uncertainty` is residuals, or moments with their directions V.
+    """
+    variables = feature_map | {
+        "base": ("column", base),
+        "offset": (("column", "feature"), offset),
+        "weight": ("feature", weight),
+    }
     if isinstance(uncertainty, np.ndarray):
-        return group.assign(residuals=("residual", uncertainty))
-    moments, directions = uncertainty
-    return group.assign(
-        directions=(("direction", "feature"), directions),
-        diagonal=("direction", moments.diagonal),
-        spread=(("point", "direction"), moments.spread),
-        remainder=moments.remainder,
-        noise=moments.noise,
-        dof=moments.dof,
-    )
+        variables["residuals"] = "residual", uncertainty
+    else:
+        moments, directions = uncertainty
+        variables |= {
+            "directions": (("direction", "feature"), directions),
+            "diagonal": ("direction", moments.diagonal),
+            "spread": (("point", "direction"), moments.spread),
+            **{name: ((), getattr(moments, name)) for name in ("remainder", "noise", "dof")},
+        }
+    return xr.Dataset(variables, attrs={"features": kind})
 
 
 def predict(group: xr.Dataset, blocks: Blocks, fixed: np.ndarray) -> Predictive:

@@ -14,8 +14,8 @@ from xconnectome.engine.progress import progress
 from xconnectome.engine.scheduler import active_client, resident_bytes
 from xconnectome.engine.threads import n_threads, serial_blas, thread_map
 from xconnectome.errors import InputError
+from xconnectome.kernels.design import Design, Gram
 from xconnectome.kernels.features import logarithms, n_packed
-from xconnectome.kernels.linear import Design
 
 #: The most subjects for a model that needs their N × N inner products: about 23 N² bytes.
 MAX_SUBJECTS = 20_000
@@ -113,11 +113,19 @@ class Summary:
     def __init__(self, values: np.ndarray, is_gram: bool) -> None:
         self.values, self._is_gram = values, is_gram
 
-    def design(self, fixed: np.ndarray, train: np.ndarray) -> Design:
+    def reduce(self, fixed: np.ndarray, train: np.ndarray) -> Design | Gram:
+        """As much of `design` as `plain_evidence` needs."""
+        with self._cores():
+            return (Gram if self._is_gram else Design.of_features)(self.values, fixed, train)
+
+    def design(self, fixed: np.ndarray, train: np.ndarray, reduced: Any = None) -> Design:
         """The design for these training subjects, with the `fixed` columns projected out."""
-        make = Design.of_gram if self._is_gram else Design.of_features
-        with serial_blas.lifted(n_threads() if min(self.values.shape) > PILOT else 1):
-            return make(self.values, fixed, train)
+        reduced = reduced or self.reduce(fixed, train)
+        with self._cores():
+            return reduced.design() if isinstance(reduced, Gram) else reduced
+
+    def _cores(self) -> Any:
+        return serial_blas.lifted(n_threads() if min(self.values.shape) > PILOT else 1)
 
     def take(self, rows: np.ndarray) -> "Summary":
         """The summary of some subjects."""

@@ -10,7 +10,7 @@ from xconnectome.behavior.confounds import Coding, Columns
 from xconnectome.behavior.predictive import Groups, Predictive
 from xconnectome.behavior.table import Logarithms
 from xconnectome.engine.blocks import Blocks
-from xconnectome.kernels.linear import orthonormaliser
+from xconnectome.kernels.design import orthonormaliser
 
 
 class Fit(NamedTuple):

@@ -12,7 +12,7 @@ from xconnectome.connectome import quality
 from xconnectome.engine.blocks import Blocks
 from xconnectome.errors import check_choice
 from xconnectome.io import transforms
-from xconnectome.kernels import spd
+from xconnectome.kernels import spd, spectra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,15 +41,17 @@ class ConnectomeAccessor:
         """Each subject, run and region that was left out: ``what``, ``name`` and ``reason``."""
         return quality.exclusions(schema.as_cohort(self._ds, "exclusions"))
 
-    def shrink(self, amount: float = transforms.DEFAULT_SHRINKAGE) -> xr.Dataset:
-        """(1 − amount) Γ + amount tr(Γ)/P I, which has full rank."""
-        return transforms.shrink(self._semidefinite("shrink"), amount)
+    def shrink(self, shrinkage: float = transforms.DEFAULT_SHRINKAGE) -> xr.Dataset:
+        """(1 − a) Γ + a tr(Γ)/P I for the `shrinkage` a, which has full rank."""
+        cohort, amount = self._semidefinite("shrink"), transforms.check_shrinkage(shrinkage)
+        return transforms.transformed(cohort, partial(spd.shrink, amount=amount), shrinkage=amount)
 
     def log(self, shrinkage: float | None = None) -> xr.Dataset:
         """The matrix logarithm. Without `shrinkage`, 0.1 is used if any matrix is singular."""
-        cohort = transforms.full_rank(self._semidefinite("log"), shrinkage, "The logarithm")
-        kernel = partial(spd.matrix_function, func=np.log)
-        return transforms.transformed(cohort, kernel, "log", "logarithm")
+        cohort = self._semidefinite("log")
+        amount = transforms.for_full_rank(cohort, shrinkage, "The logarithm")
+        kernel = partial(spectra.logarithm, shrinkage=amount)
+        return transforms.transformed(cohort, kernel, "log", "logarithm", amount)
 
     def partial_correlation(self, shrinkage: float | None = None) -> xr.Dataset:
         """The correlation of two regions given all others. `shrinkage` is as in `log`."""
@@ -58,7 +60,7 @@ class ConnectomeAccessor:
     def remove_leading_eigenvector(self) -> xr.Dataset:
         """Γ − λ₁ v₁ v₁ᵀ, which takes out each subject's own dominant, mostly global, signal."""
         cohort = self._semidefinite("remove_leading_eigenvector")
-        kernel = spd.without_leading_eigenvector
+        kernel = spectra.without_leading_eigenvector
         return transforms.transformed(cohort, kernel, "leading eigenvector removed")
 
     def to_array(self, vectorize: bool = False, discard_diagonal: bool = False) -> np.ndarray:

@@ -7,6 +7,7 @@ import xarray as xr
 from xconnectome import schema
 from xconnectome.engine.blocks import Blocks
 from xconnectome.io.record import Record
+from xconnectome.kernels.spectra import eigenvalues
 
 #: Iglewicz and Hoaglin's limit on the z-score from the median and its absolute deviation.
 OUTLIER_SCORE = 3.5
@@ -59,7 +60,8 @@ def quality(cohort: xr.Dataset) -> xr.Dataset:
 def _summarise(block: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each matrix's rank, mean off the diagonal, and root mean square distance from `mean`."""
     size = block.shape[1]
-    values = abs(np.linalg.eigvalsh(block.astype(float, copy=False)))
+    values = abs(eigenvalues(block, _RANK_TOLERANCE / 10_000))
     rank = (values > _RANK_TOLERANCE * values.max(axis=1, keepdims=True)).sum(axis=1)
     edges = block.sum(axis=(1, 2), dtype=float) - np.trace(block, axis1=1, axis2=2, dtype=float)
-    return rank, edges / max(size * (size - 1), 1), np.linalg.norm(block - mean, axis=(1, 2)) / size
+    distance = np.array([np.linalg.norm(matrix - mean) for matrix in block]) / size
+    return rank, edges / max(size * (size - 1), 1), distance

@@ -11,6 +11,7 @@ from xconnectome.cpc import solver as lbfgs
 from xconnectome.cpc.admm import solve_admm
 from xconnectome.engine.blocks import Blocks
 from xconnectome.errors import check_choice, check_count, notify
+from xconnectome.kernels.spectra import eigenvalues
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -117,7 +118,7 @@ class CPCAccessor:
         """
         cohort = schema.as_cohort(self._ds, "The scree", schema.SEMIDEFINITE)
         blocks = Blocks.of_cohort(cohort)
-        values = blocks.stack(np.linalg.eigvalsh)[:, ::-1].astype(float)
+        values = blocks.stack(eigenvalues)[:, ::-1]
         return xr.Dataset(
             {
                 "eigenvalue": (("subject", "component"), values),

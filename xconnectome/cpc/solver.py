@@ -10,7 +10,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import daxpy, ddot
+from scipy.linalg.blas import daxpy, ddot, dtrsm
+from scipy.linalg.lapack import dpotrf
 
 from xconnectome.engine.blocks import Blocks
 from xconnectome.engine.progress import progress
@@ -26,7 +27,8 @@ MAX_ITER = 2000
 TOL = 1e-11
 _ROUGH = 1e-9  # the tolerance in float32
 _MEMORY = 20
-_REFRESH = 15  # steps between estimates of the curvature
+_REFRESH = 6  # steps until the curvature is estimated again, and the growth of that interval
+_LONGEST = 0.3  # the most that a component moves in one step
 _FLOOR = 0.1
 
 
@@ -87,20 +89,22 @@ def solve(
         if start is None and 1e-40 < total < 1e40:
             stages.insert(0, (blocks.derive(np.asarray, np.float32), np.float32, max(tol, _ROUGH)))
         history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
-        n_iter, curvature = 0, None
+        n_iter, due, interval = 0, 0, 0
         for data, dtype, gain in stages:
             evaluate = partial(_evaluate, data, dtype)
             point, converged = evaluate(basis), False
             while n_iter < max_iter and not converged:
-                if curvature is None or n_iter % _REFRESH == 0:
-                    curvature = _Curvature(data, point, values, vectors)
+                if n_iter == due:
+                    interval += _REFRESH
+                    due += interval
+                    curvature = _Curvature(data, dtype, point, values, vectors)
                 step = _lbfgs_step(point, history, curvature)
                 slope = np.vdot(step, point.gradient)
                 converged = bool(-slope <= gain * total)
                 if not converged:
                     moved = _line_search(evaluate, point, step, slope, gain * total)
-                    change = _tangent(moved.basis, moved.basis - point.basis)
-                    turn = moved.gradient - _tangent(moved.basis, point.gradient)
+                    change = moved.basis - point.basis
+                    turn = moved.gradient - point.gradient
                     if (agreement := np.vdot(change, turn)) > 0:
                         history.append((change.ravel(), turn.ravel(), 1 / agreement))
                     elif moved is point:  # no step helps: forget the history, and then stop
@@ -129,16 +133,15 @@ def _tangent(basis: np.ndarray, direction: np.ndarray) -> np.ndarray:
 
 
 def _retract(columns: np.ndarray) -> np.ndarray:
-    """The nearest orthonormal basis after a step, which leaves the columns well conditioned."""
-    values, vectors = np.linalg.eigh(columns.T @ columns)
-    return columns @ (vectors / np.sqrt(values) @ vectors.T)
+    """An orthonormal basis after a step, which leaves the columns well conditioned: their Q."""
+    return dtrsm(1.0, dpotrf(columns.T @ columns)[0], columns.T, trans_a=1).T
 
 
 def _line_search(
     evaluate: Callable[..., _Point], point: _Point, step: np.ndarray, slope: float, enough: float
 ) -> _Point:
     """Backtrack to a sufficient decrease; `point` itself where there is none worth having."""
-    length = min(1.0, 0.5 / np.linalg.norm(step, axis=0).max())
+    length = min(1.0, _LONGEST / np.einsum("pk,pk->k", step, step).max() ** 0.5)
     while -slope * length > enough / 16:
         moved = evaluate(_retract(point.basis + length * step))
         rise = moved.value - point.value
@@ -150,22 +153,23 @@ def _line_search(
 
 def _couplings(block: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """Σₙ (bⱼᵀΓₙbₖ)²: (component, component)."""
-    pieces = np.array_split(block, -(-len(block) * basis.size // 2**15))  # stay within the cache
-    return np.sum([np.square(basis.T @ times_basis(p, basis)).sum(0) for p in pieces if len(p)], 0)
+    step = max(1, 2**15 // basis.size)  # stay within the cache
+    inner = [basis.T @ times_basis(block[n : n + step], basis) for n in range(0, len(block), step)]
+    return np.square(np.concatenate(inner), dtype=float).sum(0)
 
 
 class _Curvature:
     """An estimate of the Hessian's diagonal, in coordinates where it is nearly diagonal."""
 
     def __init__(
-        self, blocks: Blocks, point: _Point, values: np.ndarray, vectors: np.ndarray
+        self, blocks: Blocks, dtype: type, point: _Point, values: np.ndarray, vectors: np.ndarray
     ) -> None:
         c = point.coefficients
         energy = np.square(c).sum(0)
         least = 1e-12 * energy.max() + np.finfo(float).tiny
         # Turning bⱼ towards bₖ: 4 [Σₙ (cₙⱼ − cₙₖ)² − 4 Σₙ (bⱼᵀΓₙbₖ)²].
         spread = energy[:, None] + energy - 2 * c.T @ c
-        coupling = 4 * blocks.sum(_couplings, point.basis)
+        coupling = 4 * blocks.sum(_couplings, point.basis.astype(dtype))
         floor = _FLOOR * (spread + coupling) + least
         self._within = 4 * np.maximum(np.abs(spread - coupling), floor)
         # Turning bₖ towards an eigenvector of the mean outside B: 4 [Σₙ cₙₖ² − λ Σₙ cₙₖ].

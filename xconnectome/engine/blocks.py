@@ -25,7 +25,7 @@ from xconnectome.engine.scheduler import (
     worker_threads,
 )
 from xconnectome.engine.stream import Kernel, Rows, Stream, refuse_non_finite, tree
-from xconnectome.engine.threads import thread_map
+from xconnectome.engine.threads import serial_blas, thread_map
 
 
 def block_length(n_regions: int) -> int:
@@ -78,8 +78,8 @@ class Blocks:
 
         Streamed blocks are checked by the first pass that reads them.
         """
-        blocks = cls.of(cohort["connectivity"].data)
-        subjects = cohort["subject"].values
+        blocks = cls.of(cohort.variables["connectivity"].data)
+        subjects = cohort.variables["subject"].values
         if isinstance(blocks.parts, Stream):
             blocks.parts.source.unchecked = dict(enumerate(np.split(subjects, blocks.edges[1:-1])))
         else:
@@ -93,6 +93,9 @@ class Blocks:
 
         The first `stacked` outputs have one row a subject, and are joined. The rest are summed.
         """
+        if self.resident and len(self.parts) == 1:
+            with serial_blas:
+                return kernel(self.parts[0], *each, *shared)
         join = partial(_join, stacked)
         if isinstance(self.parts, Stream):
             total = self.parts.then(kernel, shared, self._rows(each)).reduce(join)

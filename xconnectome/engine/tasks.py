@@ -72,7 +72,8 @@ class Tasks:
         if done:
             log.info("%s: reusing %d of %d finished tasks.", label, len(done), len(jobs))
 
-        with ticking(progress(label, total=len(pending), unit="task")) as bar, serial_blas:
+        bar = progress(label, total=len(pending), unit="task")
+        with bar if small else ticking(bar), serial_blas:
 
             def finish(index: int, result: Arrays) -> None:
                 if path := paths[index]:

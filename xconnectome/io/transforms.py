@@ -28,58 +28,62 @@ def map_matrices(matrices: Any, kernel: Kernel) -> Any:
     step = block_length(matrices.shape[1])
     if dask.is_dask_collection(matrices):
         meta = np.empty((0, 0, 0), matrices.dtype)
-        return matrices.rechunk((step, -1, -1)).map_blocks(partial(_keep_type, kernel), meta=meta)
+        return matrices.rechunk((step, -1, -1)).map_blocks(partial(_on_block, kernel), meta=meta)
     result = np.empty(matrices.shape, matrices.dtype)
 
-    def fill(start: int) -> None:
-        result[start : start + step] = kernel(matrices[start : start + step])
+    def fill(rows: slice) -> None:
+        result[rows] = kernel(matrices[rows])
 
-    list(thread_map(fill, ((start,) for start in range(0, len(matrices), step))))
+    list(thread_map(fill, zip(spd.pieces(matrices))))
     return result
 
 
-def _keep_type(kernel: Kernel, block: np.ndarray) -> np.ndarray:
-    return run_alone(kernel, block).astype(block.dtype, copy=False)
+def _on_block(kernel: Kernel, block: np.ndarray) -> np.ndarray:
+    return run_alone(map_matrices, block, kernel)
 
 
-def transformed(cohort: xr.Dataset, kernel: Kernel, step: str, kind: str = "") -> xr.Dataset:
-    """A cohort with `kernel` applied, and with `step` added to its transforms."""
-    steps = [*json.loads(cohort.attrs.get("transforms", "[]")), step]
+def transformed(
+    cohort: xr.Dataset, kernel: Kernel, step: str = "", kind: str = "", shrinkage: float = 0
+) -> xr.Dataset:
+    """A cohort with `kernel` applied, and with its `shrinkage` and `step` among the transforms."""
+    steps = json.loads(cohort.attrs.get("transforms", "[]"))
+    steps += filter(None, [shrinkage and f"shrink({shrinkage:g})", step])
     matrices = map_matrices(cohort["connectivity"].data, kernel)
     return cohort.assign(connectivity=(schema.MATRIX_DIMS, matrices)).assign_attrs(
         kind=kind or cohort.attrs["kind"], transforms=json.dumps(steps)
     )
 
 
-def shrink(cohort: xr.Dataset, amount: float) -> xr.Dataset:
-    """Move each matrix by the share `amount` towards its mean variance times the identity."""
-    if not isinstance(amount, Real) or not 0 <= float(amount) <= 1:
-        raise InputError(f"The shrinkage must be a number from 0 to 1; got {amount!r}.")
-    if not amount:
-        return cohort
-    return transformed(cohort, partial(spd.shrink, amount=amount), f"shrink({amount:g})")
+def check_shrinkage(shrinkage: object) -> float:
+    """The share by which each matrix moves towards its mean variance times the identity."""
+    if not isinstance(shrinkage, Real) or not 0 <= float(shrinkage) <= 1:
+        raise InputError(f"shrinkage must be a number from 0 to 1; got {shrinkage!r}.")
+    return float(shrinkage)
 
 
-def full_rank(cohort: xr.Dataset, shrinkage: float | None, method: str) -> xr.Dataset:
-    """Shrink by the amount given; without one, only if some matrix is singular."""
-    cohort = cohort if shrinkage is None else shrink(cohort, shrinkage)
-    if shrinkage is not None and shrinkage >= 0.01 * DEFAULT_SHRINKAGE:
-        return cohort
-    singular = cohort["subject"].values[~Blocks.of_cohort(cohort).stack(_invertible)]
+def for_full_rank(cohort: xr.Dataset, shrinkage: float | None, method: str) -> float:
+    """The shrinkage given; without one, the default if some matrix is singular, and else 0."""
+    amount = 0.0 if shrinkage is None else check_shrinkage(shrinkage)
+    if amount >= 0.01 * DEFAULT_SHRINKAGE:
+        return amount
+    singular = cohort["subject"].values[~Blocks.of_cohort(cohort).stack(_invertible, amount)]
     if not len(singular):
-        return cohort
+        return amount
     fact = f"{method} needs full rank, which {len(singular)} matrices lack ({listing(singular, 3)})"
     if shrinkage is not None:
         raise InputError(f"{fact}. Pass a larger shrinkage, such as {DEFAULT_SHRINKAGE}.")
     notify(f"{fact}, so all were shrunk by {DEFAULT_SHRINKAGE} first.")
-    return shrink(cohort, DEFAULT_SHRINKAGE)
+    return DEFAULT_SHRINKAGE
 
 
-def _invertible(block: np.ndarray) -> np.ndarray:
-    return spd.is_definite(block, -_SINGULAR * spd.diagonal(block))
+def _invertible(block: np.ndarray, shrinkage: float) -> np.ndarray:
+    own = spd.diagonal(block)
+    added = shrinkage * own.mean(-1, keepdims=True) - _SINGULAR * own
+    return spd.is_definite(block, added)
 
 
 def partial_correlation(cohort: xr.Dataset, shrinkage: float | None = None) -> xr.Dataset:
     """The correlation of each pair of regions, given all the others."""
-    cohort = full_rank(cohort, shrinkage, "Partial correlation")
-    return transformed(cohort, spd.partial_correlation, "invert", "partial correlation")
+    amount = for_full_rank(cohort, shrinkage, "Partial correlation")
+    kernel = partial(spd.partial_correlation, shrinkage=amount)
+    return transformed(cohort, kernel, "invert", "partial correlation", amount)

@@ -9,7 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from xconnectome.kernels.jit import jit
-from xconnectome.kernels.spd import matrix_function, shrink
+from xconnectome.kernels.spd import pieces, shrink
+from xconnectome.kernels.spectra import shrunk_logarithms
+
+#: An eigenvalue under this share of the mean one moves a shrunk logarithm by less than rounding.
+_LOST_IN_FLOAT32 = 1e-10
 
 
 @jit
@@ -58,19 +62,15 @@ def pack_subnetworks(basis: np.ndarray) -> np.ndarray:
 def logarithms(block: np.ndarray, shrinkages: Sequence[float]) -> np.ndarray:
     """log((1 − a) Γ + a tr(Γ)/P I) for each shrinkage a: (subject, shrinkage, feature)."""
     rows = np.empty((len(block), len(shrinkages), n_packed(block.shape[1])), np.float32)
-    step = max(1, 2**16 // block.shape[1] ** 2)  # stay within the cache
-    for start in range(0, len(block), step):
-        values, vectors = np.linalg.eigh(block[start : start + step].astype(float))
-        values, mean = np.maximum(values, 0), values.mean(1, keepdims=True)
-        for i, amount in enumerate(shrinkages):
-            scaled = vectors * np.log((1 - amount) * values + amount * mean)[:, None]
-            rows[start : start + step, i] = pack(scaled @ vectors.mT, np.float32)
+    for subjects, position, found in shrunk_logarithms(block, shrinkages, _LOST_IN_FLOAT32):
+        rows[subjects, position] = pack(found, np.float32)
     return rows
 
 
 def tangents(block: np.ndarray, shrinkage: float, whitener: np.ndarray) -> np.ndarray:
     """log(R^-½ Γ R^-½) of the shrunk matrices, where `whitener` is R^-½."""
-    return pack(matrix_function(whitener @ shrink(block, shrinkage) @ whitener, np.log), np.float32)
+    whitened = (whitener @ shrink(block[rows], shrinkage) @ whitener for rows in pieces(block))
+    return np.concatenate([logarithms(one, [0])[:, 0] for one in whitened])
 
 
 def edges(block: np.ndarray) -> np.ndarray:

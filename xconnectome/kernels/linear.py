@@ -13,73 +13,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit
+
+from xconnectome.kernels.design import Design, Gram
+from xconnectome.kernels.draws import choose, mixture_draws, normals
 
 _NEGLIGIBLE = 1e-9
 _TINY = 1e-150
-
-
-class Design(NamedTuple):
-    """The training features, and every subject's features in their eigenbasis."""
-
-    left: np.ndarray  # U: (training subject, direction)
-    values: np.ndarray  # s: (direction,)
-    coordinates: np.ndarray  # along V: (subject, direction)
-    rest: np.ndarray  # squared length outside V: (subject,)
-    dof: int  # training subjects less the columns projected out
-
-    @classmethod
-    def of_features(cls, features: np.ndarray, fixed: np.ndarray, train: np.ndarray) -> "Design":
-        """From `features` (subject, feature). The training rows of `fixed` are orthonormal."""
-        features = np.asarray(features, float)
-        least = 1e-20 * np.vdot(features[train], features[train])
-        features = features - fixed @ (fixed[train].T @ features[train])
-        values, right = np.linalg.eigh(features[train].T @ features[train])
-        kept = values > max(least, 1e-12 * values.max(initial=0))
-        coordinates = features @ right[:, kept]
-        rest = np.square(features @ right[:, ~kept]).sum(1)
-        left = coordinates[train] / np.sqrt(values[kept])
-        return cls(left, values[kept], coordinates, rest, int(train.sum()) - fixed.shape[1])
-
-    @classmethod
-    def of_gram(cls, gram: np.ndarray, fixed: np.ndarray, train: np.ndarray) -> "Design":
-        """From the features' inner products (subject, subject)."""
-        # Projecting out L = fixed turns K into K − LMᵀ − MLᵀ, with M = KQ − L QᵀKQ/2, Q = L[train].
-        half = gram @ (fixed * train[:, None])
-        half -= fixed @ (fixed[train].T @ half[train]) / 2
-        first, second = np.hstack([fixed, half]), np.hstack([half, fixed])
-
-        def with_training(rows: np.ndarray) -> np.ndarray:
-            part = gram[np.ix_(rows, train)]
-            part -= first[rows] @ second[train].T
-            return part
-
-        values, left = _eigh_in_place(with_training(train))
-        n_null = np.searchsorted(values, 1e-12 * gram.diagonal()[train].sum(), side="right")
-        values, left = values[n_null:], left[:, n_null:]
-        coordinates = np.empty((len(gram), len(values)))
-        coordinates[train], coordinates[~train] = left, with_training(~train) @ left / values
-        coordinates *= np.sqrt(values)
-        rest = gram.diagonal() - np.vecdot(first, second) - np.vecdot(coordinates, coordinates)
-        rest = np.where(train, 0, np.maximum(rest, 0))
-        return cls(left, values, coordinates, rest, int(train.sum()) - fixed.shape[1])
-
-    def dual(self, coordinates: np.ndarray) -> np.ndarray:
-        """The weights on training subjects whose features add up to these coordinates along V."""
-        return coordinates / np.sqrt(self.values) @ self.left.T
-
-
-def orthonormaliser(columns: np.ndarray) -> np.ndarray:
-    """R such that `columns` @ R is an orthonormal basis of their span. Columns are of order 1."""
-    _, values, right = np.linalg.svd(columns, full_matrices=False)
-    return right[values > 1e-8].T / values[values > 1e-8]
-
-
-def _eigh_in_place(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if len(matrix) < 4000:  # NumPy frees the GIL, but works on two more copies
-        return np.linalg.eigh(matrix)
-    return eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
 
 
 class Grid(NamedTuple):
@@ -108,7 +48,7 @@ class Grid(NamedTuple):
         shape = (values / typical) ** (power - 1)
         remainder = np.exp(logit) * dof / np.maximum(shape @ values, _TINY) * bool(len(values))
         log_weight = 0.5 * np.log(explained) + 2 * np.log(unexplained)
-        log_weight -= logsumexp(log_weight)
+        log_weight -= np.logaddexp.reduce(log_weight)
         return cls(remainder[:, None] * shape, remainder, log_weight, 3.0, 2 * unexplained, True)
 
     @classmethod
@@ -127,12 +67,27 @@ class Grid(NamedTuple):
         unit = np.maximum(total / dof, _TINY) if self.relative else np.ones_like(total)
         return np.outer(self.scale, unit)
 
-    def weigh(self, log_evidence: np.ndarray, misfit: np.ndarray, select: str) -> np.ndarray:
-        """The grid points' shares (grid, column): all by their evidence, or the best one alone."""
-        if select == "average":
-            return softmax(log_evidence, axis=0)
-        best = log_evidence.argmax(0) if select == "evidence" else misfit.argmin(0)
-        return (np.arange(len(log_evidence))[:, None] == best).astype(float)
+    def evidence(
+        self, log_det: np.ndarray, squares: np.ndarray, total: np.ndarray, dof: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log of prior weight times p(y), up to a constant, and bₙ: both (grid, column).
+
+        With A = I + F diag(v) Fᵀ, `log_det` is log |A|, `squares` is yᵀA⁻¹y and `total` is yᵀy.
+        """
+        # log p(y) = −½ log |A| + a log b − aₙ log bₙ.
+        before = self.rates(total, dof)
+        after = before + squares / 2
+        fit = self.shape * np.log(before) - (self.shape + dof / 2) * np.log(after)
+        return (self.log_weight - log_det / 2)[:, None] + fit, after
+
+
+def weigh(log_evidence: np.ndarray, misfit: np.ndarray, weighting: str) -> np.ndarray:
+    """The grid points' shares (grid, column): all by their evidence, or the best one alone."""
+    if weighting == "average":
+        shares = np.exp(log_evidence - log_evidence.max(0))
+        return shares / shares.sum(0)
+    best = log_evidence.argmax(0) if weighting == "evidence" else misfit.argmin(0)
+    return (np.arange(len(log_evidence))[:, None] == best).astype(float)
 
 
 class Moments(NamedTuple):
@@ -155,7 +110,7 @@ class Posterior:
     """The exact posterior for each column of `targets`. Its methods describe the first column."""
 
     def __init__(
-        self, design: Design, grid: Grid, targets: np.ndarray, select: str = "average"
+        self, design: Design, grid: Grid, targets: np.ndarray, weighting: str = "average"
     ) -> None:
         self.design, self.grid, self._target = design, grid, targets[:, 0]
         rotated = design.left.T @ targets
@@ -164,16 +119,13 @@ class Posterior:
         self._rotated = rotated[:, 0]
         self._kept = 1 / (1 + grid.variance * design.values)  # the share of yⱼ left unexplained
         self._gain = grid.variance * np.sqrt(design.values) * self._kept
-        # log p(y) = −½ log|I + F diag(v) Fᵀ| + a log b − aₙ log bₙ, up to a constant.
-        prior_rate = grid.rates(total, design.dof)
-        rate = prior_rate + (outside + self._kept @ np.square(rotated)) / 2
+        squares = outside + self._kept @ np.square(rotated)
+        log_evidence, rate = grid.evidence(-np.log(self._kept).sum(1), squares, total, design.dof)
         self._shape, self._rate = grid.shape + design.dof / 2, rate[:, 0]
-        log_evidence = (grid.log_weight + np.log(self._kept).sum(1) / 2)[:, None]
-        log_evidence = log_evidence + grid.shape * np.log(prior_rate) - self._shape * np.log(rate)
-        misfit = np.square(self._kept) @ np.square(rotated) if select == "training_fit" else rate
-        shares = grid.weigh(log_evidence, misfit, select)
+        misfit = np.square(self._kept) @ np.square(rotated) if weighting == "training_fit" else rate
+        shares = weigh(log_evidence, misfit, weighting)
         self.share = shares[:, 0]
-        self.log_evidence = logsumexp(log_evidence, axis=0)
+        self.log_evidence = np.logaddexp.reduce(log_evidence, axis=0)
         #: The posterior mean of Vᵀw: (direction, column).
         self.means = rotated * (self._gain.T @ shares)
 
@@ -223,32 +175,35 @@ class Posterior:
         `along` is the functionals in V, (functional, direction), and `outside` the inner products
         of what is left of them.
         """
-        point = rng.choice(len(self.share), size, p=self.share)
+        point = choose(self.share, size, rng)
         sigma = np.sqrt(self._rate[point] / rng.standard_gamma(self._shape, size))
-        draws = rng.standard_normal((size, len(along))) * sigma[:, None]
-        for g in np.flatnonzero(np.bincount(point)):
-            rows = np.flatnonzero(point == g)
-            covariance = (along * self.grid.variance[g] * self._kept[g]) @ along.T
-            root = square_root(covariance + self.grid.remainder[g] * outside)
-            draws[rows] = draws[rows] @ root + along @ (self._gain[g] * self._rotated)
+        used, place = np.unique(point, return_inverse=True)
+        covariances = (along * (self.grid.variance * self._kept)[used, None]) @ along.T
+        roots = square_root(covariances + self.grid.remainder[used, None, None] * outside)
+        means = self._gain[used] * self._rotated @ along.T
+        draws = mixture_draws(means, roots, place, sigma, normals((size, len(along)), rng))
         return point, sigma, draws
 
 
-def plain_evidence(design: Design, targets: np.ndarray) -> np.ndarray:
+def plain_evidence(design: Design | Gram, targets: np.ndarray) -> np.ndarray:
     """Each column's log evidence under the default isotropic prior, for comparing designs."""
-    return Posterior(design, Grid.of_explained(design.values, design.dof), targets).log_evidence
+    if isinstance(design, Design):
+        return Posterior(design, Grid.of_explained(design.values, design.dof), targets).log_evidence
+    grid = Grid.of_explained(np.trim_zeros(np.array([design.total])), design.dof)
+    found = *design.ridge(grid.remainder, targets), np.square(targets).sum(0)
+    return np.logaddexp.reduce(grid.evidence(*found, design.dof)[0], axis=0)
 
 
 def draw_prior(
     grid: Grid, target: np.ndarray, dof: int, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draws of the grid point and of σ from the prior."""
-    point = rng.choice(len(grid.scale), size, p=softmax(grid.log_weight))
+    point = choose(np.exp(grid.log_weight), size, rng)
     rate = grid.rates(np.square(target).sum(keepdims=True), dof)[point, 0]
     return point, np.sqrt(rate / rng.standard_gamma(grid.shape, size))
 
 
 def square_root(covariance: np.ndarray) -> np.ndarray:
-    """The symmetric root of a positive semi-definite matrix."""
+    """The symmetric roots of positive semi-definite matrices."""
     values, vectors = np.linalg.eigh(covariance)
-    return (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+    return (vectors * np.sqrt(np.maximum(values, 0))[..., None, :]) @ vectors.mT

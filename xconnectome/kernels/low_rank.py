@@ -1,9 +1,9 @@
 """A symmetric weight matrix as a few orthonormal subnetworks, W = Σ wₖbₖbₖᵀ."""
 
 import numpy as np
-from scipy.optimize import minimize
 
 from xconnectome.kernels.features import pack, unpack
+from xconnectome.kernels.lapack import Tridiagonal
 from xconnectome.kernels.project import fix_signs
 
 _RIDGE = 0.5  # κ, in units of the mean eigenvalue of FᵀF
@@ -12,9 +12,10 @@ _STEPS = 50
 
 def leading(packed: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
     """The `rank` weights of largest size, and their subnetworks (roi, component)."""
-    values, vectors = np.linalg.eigh(unpack(packed))
+    reduced = Tridiagonal(unpack(packed).astype(packed.dtype, copy=False))
+    values, rows = reduced.eigh()
     order = np.argsort(-np.abs(values), kind="stable")[:rank]
-    return values[order], fix_signs(vectors[:, order])
+    return values[order], fix_signs(reduced.rotate(rows[order], back=True).T)
 
 
 def refit(packed: np.ndarray, features: np.ndarray, rank: int) -> np.ndarray:
@@ -23,6 +24,8 @@ def refit(packed: np.ndarray, features: np.ndarray, rank: int) -> np.ndarray:
     It minimises Δᵀ(FᵀF + κI)Δ for the change Δ, starting from plain truncation. F is the centred
     training `features`, and κ stands for the directions in which only new subjects differ.
     """
+    from scipy.optimize import minimize
+
     size = np.linalg.norm(packed)
     energy = np.einsum("nd,nd->", features, features, dtype=float)
     if not size * energy:

@@ -1,4 +1,4 @@
-"""Products of a block of matrices (subject, roi, roi) with a basis (roi, component), in float64."""
+"""Products of a block of matrices (subject, roi, roi) with a basis (roi, component)."""
 
 import numpy as np
 
@@ -7,10 +7,10 @@ from xconnectome.kernels.tile import HEIGHT, WIDTH, finish, tile
 
 
 def times_basis(block: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """ΓₙB for each subject: (subject, roi, component)."""
-    panels = as_panels(np.ascontiguousarray(basis, float))
+    """ΓₙB for each subject, in the precision of `basis`: (subject, roi, component)."""
+    panels = as_panels(np.ascontiguousarray(basis))
     rows = np.ascontiguousarray(block).reshape(-1, block.shape[2])
-    product = np.empty((len(rows), len(panels) * WIDTH))
+    product = np.empty((len(rows), len(panels) * WIDTH), basis.dtype)
     multiply(rows, panels, product)
     return product.reshape(*block.shape[:2], product.shape[1])[..., : basis.shape[1]]
 

@@ -4,6 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from xconnectome.kernels.lapack import call
+
+#: The fewest regions at which a call of LAPACK for each matrix beats one of NumPy for them all.
+_ONE_BY_ONE = 100
+
+
+def pieces(block: np.ndarray) -> list[slice]:
+    """Runs of subjects whose matrices, with a few copies, stay within the processor's cache."""
+    step = max(1, 2**16 // block.shape[1] ** 2)
+    return [slice(start, start + step) for start in range(0, len(block), step)]
+
 
 def shrink(block: np.ndarray, amount: float | np.ndarray) -> np.ndarray:
     """(1 − a) Γ + a tr(Γ)/P I, with one `amount` a for all subjects or one for each."""
@@ -44,26 +55,30 @@ def unit_mean_variance(block: np.ndarray) -> np.ndarray:
     return block / diagonal(block).mean(axis=-1, dtype=float)[..., None, None]
 
 
-def partial_correlation(block: np.ndarray) -> np.ndarray:
-    """−Ωᵢⱼ / √(Ωᵢᵢ Ωⱼⱼ) with Ω = Γ⁻¹, and 1 on the diagonal."""
-    partial = -unit_diagonal(symmetrise(np.linalg.inv(np.asarray(block, dtype=float))))
+def partial_correlation(block: np.ndarray, shrinkage: float) -> np.ndarray:
+    """−Ωᵢⱼ / √(Ωᵢᵢ Ωⱼⱼ) with Ω the inverse of the shrunk matrix, and 1 on the diagonal."""
+    partial = unit_diagonal(inverse(shrink(block, shrinkage)))
+    np.negative(partial, out=partial)
     diagonal(partial)[...] = 1
     return partial
 
 
-def without_leading_eigenvector(block: np.ndarray) -> np.ndarray:
-    """Γ − λ₁ v₁ v₁ᵀ, with each subject's own largest eigenvalue and its vector."""
-    values, vectors = np.linalg.eigh(np.asarray(block, dtype=float))
-    leading = vectors[..., -1]
-    return block - leading[..., :, None] * leading[..., None, :] * values[..., -1, None, None]
+def inverse(block: np.ndarray) -> np.ndarray:
+    """The inverses of positive definite matrices, exactly symmetric."""
+    size, found = block.shape[1], np.array(block, float)
+    if size < _ONE_BY_ONE:
+        return symmetrise(np.linalg.inv(found))
+    for one in found:
+        if call("dpotrf", b"L", size, one, size) or call("dpotri", b"L", size, one, size):
+            return symmetrise(np.linalg.inv(np.asarray(block, float)))  # indefinite by rounding
+    return np.where(np.tri(size, dtype=bool), found.mT, found)
 
 
 def is_definite(block: np.ndarray, added: np.ndarray) -> np.ndarray:
     """Whether each matrix is positive definite once `added` (subject, roi) is on its diagonal."""
-    shifted = np.array(block, dtype=float)
-    diagonal(shifted)[...] += added
-    try:
-        np.linalg.cholesky(shifted)
-    except np.linalg.LinAlgError:
-        return np.linalg.eigvalsh(shifted)[:, 0] > 0
-    return np.ones(len(block), bool)
+    size, found = block.shape[1], np.ones(len(block), bool)
+    for rows in pieces(block):
+        shifted = np.array(block[rows], float)
+        diagonal(shifted)[...] += added[rows]
+        found[rows] = [not call("dpotrf", b"L", size, one, size) for one in shifted]
+    return found

@@ -13,6 +13,8 @@ import numpy as np
 
 from xconnectome.kernels.jit import jit
 
+_LANES = 64  # draws that are made side by side
+
 
 class Enumeration:
     """All 2ᴷ models at one grid point. Bit k of a model's number is γₖ.
@@ -29,38 +31,80 @@ class Enumeration:
         shape: float,
         rate: float,
     ) -> None:
-        level, log_weight = gram[:, :, None], np.zeros(1)
-        self._steps = []
-        for k in range(len(gram) - 1):
-            pivot = np.maximum(level[0, 0], 0) + 1 / variances[:, None]
-            slope = level[0, 1:, None] / pivot
-            level = level[1:, 1:, None] - level[0, 1:, None, None] * slope
-            level = level.reshape(len(level), len(level), -1)
-            change = log_inclusion[k][:, None] - np.log(pivot * variances[:, None]) / 2
-            log_weight = (log_weight + change).ravel()
-            self._steps.append((pivot.ravel(), slope.reshape(len(slope), -1)))
+        level, weight, self._steps = gram[:, :, None].copy(), np.ones(1), []
+        for chance in np.exp(log_inclusion):
+            level, weight, *step = _eliminate(level, weight, variances, chance)
+            self._steps.append(step)
         rates = rate + np.maximum(level[0, 0], 0) / 2
-        log_weight -= shape * np.log(rates)
+        with np.errstate(divide="ignore"):
+            log_weight = np.log(weight) - shape * np.log(rates)
         self.share = np.exp(log_weight - (top := log_weight.max()))
-        self.log_evidence = top + np.log(total := self.share.sum())
+        scales = sum(np.log(scale) for *_, scale in self._steps)
+        self.log_evidence = top + scales + np.log(total := self.share.sum())
         self.share /= total
         self._noise = self.share * rates / (shape - 1)
 
     def moments(self) -> tuple[np.ndarray, float, np.ndarray]:
-        """E[uuᵀ] for u = (w, −1), E σ², and the inclusion probabilities.
-
-        Going back up the tree, wₖ = −slope·u₍>ₖ₎ + σε/√pivot with ε standard normal.
-        """
+        """E[uuᵀ] for u = (w, −1), E σ², and the inclusion probabilities."""
         second, noise, inclusion = self.share[None, None], self._noise, []
-        for pivot, slope in reversed(self._steps):
-            inclusion.append(second[-1, -1, len(pivot) // 2 :].sum())
-            grown = np.empty((len(slope) + 1, len(slope) + 1, len(pivot)))
-            grown[1:, 1:] = second
-            grown[0, 1:] = grown[1:, 0] = -np.einsum("ijm,jm->im", second, slope)
-            grown[0, 0] = noise / pivot - np.einsum("im,im->m", grown[0, 1:], slope)
-            half = len(pivot) // 2
-            second, noise = grown[..., :half] + grown[..., half:], noise[:half] + noise[half:]
+        for inverse, slope, _ in reversed(self._steps):
+            inclusion.append(second[-1, -1, len(inverse) // 2 :].sum())
+            second, noise = _gather(second, noise, inverse, slope)
         return second[..., 0], noise[0], np.array(inclusion[::-1])
+
+
+@jit
+def _eliminate(
+    level: np.ndarray, weight: np.ndarray, variances: np.ndarray, chance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+    """Take the first variable out of each model's upper triangle (variable, variable, model).
+
+    Returns, for twice the models: the triangles, the weights over a common scale, one over the
+    pivots, the slopes on the other variables, and that scale.
+    """
+    size, count = len(level) - 1, len(weight)
+    after, slope = np.empty((size, size, 2 * count)), np.empty((size, 2 * count))
+    inverse, branched = np.empty(2 * count), np.empty(2 * count)
+    for branch in range(2):
+        half, precision = slice(branch * count, (branch + 1) * count), 1 / variances[branch]
+        pivots, inverses, weights = level[0, 0], inverse[half], branched[half]
+        for m in range(count):
+            inverses[m] = 1 / (max(pivots[m], 0.0) + precision)
+            weights[m] = weight[m] * chance[branch] * np.sqrt(inverses[m] * precision)
+        for j in range(size):
+            slopes, links = slope[j][half], level[0, j + 1]
+            for m in range(count):
+                slopes[m] = links[m] * inverses[m]
+            for i in range(j + 1):
+                new, old, links = after[i, j][half], level[i + 1, j + 1], level[0, i + 1]
+                for m in range(count):
+                    new[m] = old[m] - links[m] * slopes[m]
+    scale = branched.sum()
+    branched *= 1 / scale
+    return after, branched, inverse, slope, scale
+
+
+@jit
+def _gather(
+    second: np.ndarray, noise: np.ndarray, inverse: np.ndarray, slope: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Go back up one level, where wₖ = −slope·u₍>ₖ₎ + σε/√pivot with ε standard normal."""
+    size, count = len(slope), len(noise) // 2
+    grown = np.zeros((size + 1, size + 1, count))
+    for branch in range(2):
+        half = slice(branch * count, (branch + 1) * count)
+        own, noises, inverses = grown[0, 0], noise[half], inverse[half]
+        for m in range(count):
+            own[m] += noises[m] * inverses[m]
+        for i in range(size):
+            row, column, mine = grown[0, i + 1], grown[i + 1, 0], slope[i][half]
+            for j in range(size):
+                total, part, other = grown[i + 1, j + 1], second[i, j][half], slope[j][half]
+                for m in range(count):
+                    total[m] += part[m]
+                    own[m] += mine[m] * part[m] * other[m]
+                    row[m] = column[m] = row[m] - part[m] * other[m]
+    return grown, noise[:count] + noise[count:]
 
 
 class Problem(NamedTuple):
@@ -75,44 +119,77 @@ class Problem(NamedTuple):
 
 
 @jit
-def _factor(problem: Problem, point: int, included: np.ndarray, lower: np.ndarray) -> float:
-    """Cholesky of `gram` + diag(1/v, 0) into `lower`, whose last entry is left as the rss.
+def _factor(gram: np.ndarray, precisions: np.ndarray, lower: np.ndarray) -> None:
+    """Cholesky's factors of `gram` + diag(1/v, 0), for several models side by side.
 
-    Returns log p(y, grid point | γ).
+    Models run along the last axis of `precisions` and `lower`, whose last entry is left as the rss.
     """
-    size = len(included)
-    log_weight = problem.log_weight[point]
-    for i in range(size + 1):
-        for j in range(i + 1):
-            entry = problem.gram[i, j]
+    size, count = precisions.shape
+    inverse = np.empty(count)
+    for j in range(size + 1):
+        for i in range(j, size + 1):
+            entry = lower[i, j]
+            entry[:] = gram[i, j]
             for k in range(j):
-                entry -= lower[i, k] * lower[j, k]
-            lower[i, j] = entry / lower[j, j] if j < i else max(entry, 0.0)
-        if i < size:
-            variance = problem.variances[point, included[i]]
-            log_weight -= np.log1p(lower[i, i] * variance) / 2
-            lower[i, i] = np.sqrt(lower[i, i] + 1 / variance)
-    return log_weight - problem.shape * np.log(problem.rates[point] + lower[size, size] / 2)
+                for m in range(count):
+                    entry[m] -= lower[i, k, m] * lower[j, k, m]
+            for m in range(count):
+                if i > j:
+                    entry[m] *= inverse[m]
+                elif j < size:
+                    entry[m] = np.sqrt(max(entry[m], 0.0) + precisions[j, m])
+                    inverse[m] = 1 / entry[m]
+                else:
+                    entry[m] = max(entry[m], 0.0)
 
 
 @jit
 def draw_given(
-    problem: Problem, points: np.ndarray, included: np.ndarray, rng: np.random.Generator
+    problem: Problem,
+    points: np.ndarray,
+    included: np.ndarray,
+    gammas: np.ndarray,
+    noise: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One exact draw of σ and w for each grid point and row of indicators."""
+    """One exact draw of σ and w for each grid point and row of indicators.
+
+    `gammas` are standard gamma draws of shape aₙ, and `noise` is standard normal.
+    """
     n_draws, size = included.shape
-    lower = np.zeros((size + 1, size + 1))
     sigma, weights = np.empty(n_draws), np.empty((n_draws, size))
-    for d in range(n_draws):
-        _factor(problem, points[d], included[d], lower)
-        rate = problem.rates[points[d]] + lower[size, size] / 2
-        sigma[d] = np.sqrt(rate / rng.standard_gamma(problem.shape))
+    lower, lanes = np.empty((size + 1, size + 1, _LANES)), np.ones((size, _LANES))
+    precisions = 1 / problem.variances
+    for first in range(0, n_draws, _LANES):
+        count = min(_LANES, n_draws - first)
+        for m in range(count):
+            for k in range(size):
+                lanes[k, m] = precisions[points[first + m], included[first + m, k]]
+        _factor(problem.gram, lanes, lower)
+        for m in range(count):
+            rate = problem.rates[points[first + m]] + lower[size, size, m] / 2
+            sigma[first + m] = np.sqrt(rate / gammas[first + m])
         for i in range(size - 1, -1, -1):
-            entry = lower[size, i] + sigma[d] * rng.standard_normal()
+            entry = lower[size, i]
+            for m in range(count):
+                entry[m] += sigma[first + m] * noise[first + m, i]
             for j in range(i + 1, size):
-                entry -= lower[j, i] * weights[d, j]
-            weights[d, i] = entry / lower[i, i]
+                for m in range(count):
+                    entry[m] -= lower[j, i, m] * lower[size, j, m]
+            for m in range(count):
+                weights[first + m, i] = entry[m] = entry[m] / lower[i, i, m]
     return sigma, weights
+
+
+@jit
+def _weigh(problem: Problem, point: int, included: np.ndarray) -> tuple[float, np.ndarray]:
+    """log p(y, grid point | γ), and the model's factor."""
+    size, variances = len(included), problem.variances[point][included]
+    lower = np.zeros((size + 1, size + 1, 1))
+    _factor(problem.gram, (1 / variances).reshape(size, 1), lower)
+    factor = lower.reshape(size + 1, size + 1)
+    fit = problem.shape * np.log(problem.rates[point] + factor[size, size] / 2)
+    log_det = np.log(np.diag(factor)[:size] ** 2 * variances).sum()
+    return problem.log_weight[point] - log_det / 2 - fit, factor
 
 
 @jit
@@ -124,15 +201,14 @@ def gibbs(
     points, kept = np.empty(n_sweeps, np.int64), np.empty((n_sweeps, size), np.int8)
     included = (np.log(rng.random(size)) < problem.log_inclusion[:, 1]).astype(np.int8)
     point = rng.integers(0, n_points)
-    lower, other = np.zeros((size + 1, size + 1)), np.zeros((size + 1, size + 1))
     for sweep in range(n_sweeps):
         # A Metropolis step along the grid. Its fresh factor also clears the updates' rounding.
-        current = _factor(problem, point, included, lower)
+        current, lower = _weigh(problem, point, included)
         proposed = point + rng.integers(1, 3) * (2 * rng.integers(0, 2) - 1)
-        if 0 <= proposed < n_points and (
-            np.log(rng.random()) < _factor(problem, proposed, included, other) - current
-        ):
-            point, lower, other = proposed, other, lower
+        if 0 <= proposed < n_points:
+            found, other = _weigh(problem, proposed, included)
+            if np.log(rng.random()) < found - current:
+                point, lower = proposed, other
         _scan(problem, point, included, lower, rng)
         points[sweep], kept[sweep] = point, included
     return points, kept

@@ -1,5 +1,7 @@
 """Each cluster's frame, kept up to date from the subjects that move."""
 
+from itertools import starmap
+
 import numpy as np
 
 from xconnectome.cpc.solver import solve
@@ -43,7 +45,8 @@ class EigenFrames:
         turnover = _turnover(old, labels, count)
         changed = np.flatnonzero(turnover)
         calls = [(self._sums[k], n_components) for k in changed]
-        for k, frame in zip(changed, thread_map(eigenframe, calls), strict=True):
+        spread = thread_map if self._blocks.n_regions > 40 else starmap  # what repays a thread
+        for k, frame in zip(changed, spread(eigenframe, calls), strict=True):
             self.frames[k] = frame
         return turnover
 
@@ -80,4 +83,4 @@ class LeastSquaresFrames:
 
 def _turnover(old: np.ndarray, new: np.ndarray, count: int) -> np.ndarray:
     moved = old != new
-    return np.bincount(np.r_[new[moved], old[moved & (old >= 0)]], minlength=count)
+    return np.bincount(np.concatenate([new[moved], old[moved & (old >= 0)]]), minlength=count)

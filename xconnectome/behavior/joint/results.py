@@ -1,10 +1,14 @@
 """The joint model's draws as ArviZ groups, and their summaries."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
 from xconnectome.behavior.joint.chains import Draws, Sampler
-from xconnectome.behavior.predictive import INTERVAL, Groups, pointwise_groups
+from xconnectome.behavior.pointwise import pointwise_groups
+from xconnectome.behavior.predictive import INTERVAL, Groups
 from xconnectome.engine.blocks import Blocks
 from xconnectome.engine.checkpoint import Arrays
 from xconnectome.kernels import spd
@@ -28,11 +32,16 @@ def posterior_groups(draws: Draws) -> Groups:
 def diagnostic_groups(sampler: Sampler, draws: Draws, y: np.ndarray, seed: int) -> Groups:
     """The prior and the pointwise groups."""
     rng = np.random.default_rng(seed)
-    kept = np.arange(draws.large["fitted"].shape[1]) * draws.stride
-    groups = pointwise_groups(y, draws.large["fitted"], draws.large["fitted_sd"], rng)
+    fitted, sd = draws.large["fitted"], draws.large["fitted_sd"]
+    kept = np.arange(fitted.shape[1]) * draws.stride
+    groups = pointwise_groups(y, fitted.shape[:2], partial(_given, fitted, sd), rng)
     for name in ("log_likelihood", "posterior_predictive"):
         groups[name] = groups[name].assign_coords(draw=kept)
     return groups | {"prior": _dataset(sampler.prior(draws.small, rng))}
+
+
+def _given(fitted: np.ndarray, sd: np.ndarray, *at: Any) -> tuple[np.ndarray, np.ndarray]:
+    return fitted[at], sd[at]
 
 
 def subnetworks(draws: Draws, blocks: Blocks, factor: float) -> xr.Dataset:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from xconnectome.behavior.models import baselines, joint, subnetwork, svss, two_stage
@@ -39,6 +40,7 @@ class Spec(NamedTuple):
         return not self.options.get("shrink_intercept")
 
 
+@cache
 def _accepted(name: str) -> set[str]:
     functions: list[Any] = [MODELS[name], *([joint.fit] if name == "joint" else [])]
     parameters = [p for f in functions for p in inspect.signature(f).parameters.values()]

@@ -1,7 +1,8 @@
 """The models without a posterior: the mean, CPM and tangent-space ridge."""
 
+from functools import reduce
+
 import numpy as np
-import xarray as xr
 from scipy.special import betaincinv
 
 from xconnectome.behavior import predictor
@@ -11,9 +12,10 @@ from xconnectome.behavior.splits import assign_folds
 from xconnectome.behavior.table import Summary, Table
 from xconnectome.behavior.training import Fit, Training
 from xconnectome.engine.blocks import Blocks
+from xconnectome.kernels.design import orthonormaliser
 from xconnectome.kernels.features import edges, tangents
-from xconnectome.kernels.linear import Grid, Posterior, orthonormaliser
-from xconnectome.kernels.spd import matrix_function, shrink
+from xconnectome.kernels.linear import Grid, Posterior
+from xconnectome.kernels.spd import inverse, matrix_function, pieces, shrink
 
 _INNER_FOLDS = 5
 _COLUMNS_AT_ONCE = 2**22  # times edges
@@ -25,9 +27,8 @@ def mean(training: Training, targets: np.ndarray) -> Fit:
     held_out = _informative(training, residuals[:, 0] / _free(training))
 
     def groups() -> Groups:
-        fixed, none = training.fixed, xr.Dataset(attrs={"features": "none"})
-        offset = np.empty((fixed.shape[1], 0))
-        stored = predictor.store(none, fixed.T @ targets[:, 0], offset, np.empty(0), held_out)
+        base, offset = training.fixed.T @ targets[:, 0], np.empty((training.fixed.shape[1], 0))
+        stored = predictor.store("none", {}, base, offset, np.empty(0), held_out)
         return {"predictor": stored}
 
     return Fit(base, predictor.from_residuals(base[:, 0], held_out), groups)
@@ -77,16 +78,17 @@ def tangent(training: Training, targets: np.ndarray, *, shrinkage: float = 0.1) 
     def groups() -> Groups:
         rows = table.combine(np.vstack([design.dual(posterior.means[:, 0]), training.fixed.T]))
         variables = {"shrinkage": amount, "whitener": (("roi", "roi2"), whitener)}
-        feature_map = xr.Dataset(variables, attrs={"features": "tangent"})
         base = training.fixed.T @ targets[:, 0]
-        return {"predictor": predictor.store(feature_map, base, rows[1:], rows[0], held_out)}
+        return {
+            "predictor": predictor.store("tangent", variables, base, rows[1:], rows[0], held_out)
+        }
 
     return Fit(means, predictor.from_residuals(means[:, 0], held_out), groups)
 
 
 def _shrunk_sums(block: np.ndarray, amount: float) -> tuple[np.ndarray, np.ndarray]:
-    shrunk = shrink(block, amount)
-    return shrunk.sum(0), np.linalg.inv(shrunk).sum(0)
+    inverses = (inverse(shrink(block[rows], amount)).sum(0) for rows in pieces(block))
+    return shrink(block.sum(0, dtype=float), amount), reduce(np.add, inverses)
 
 
 def _whitener(blocks: Blocks, amount: float) -> np.ndarray:
@@ -136,9 +138,8 @@ def cpm(training: Training, targets: np.ndarray, *, threshold: float = 0.01, see
         held_out[~kept] -= (inner_base + effect)[train & ~inner, 0]
 
     def groups() -> Groups:
-        feature_map = xr.Dataset(attrs={"features": "edges"})
         base = fixed.T @ targets[:, 0]
-        return {"predictor": predictor.store(feature_map, base, offset, weight, held_out)}
+        return {"predictor": predictor.store("edges", {}, base, offset, weight, held_out)}
 
     return Fit(means, predictor.from_residuals(means[:, 0], held_out), groups)
 

@@ -1,6 +1,7 @@
 """The first stage of D'Souza's pipeline: CPC coefficients as the features of a regression."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,13 @@ import xarray as xr
 
 from xconnectome.behavior import predictor
 from xconnectome.behavior.models.options import numbers
-from xconnectome.behavior.predictive import Groups, pointwise_groups, pointwise_stride
+from xconnectome.behavior.pointwise import pointwise_groups, thinned
+from xconnectome.behavior.predictive import Groups
 from xconnectome.behavior.training import Fit, Training
 from xconnectome.cpc import solver
-from xconnectome.kernels.linear import Design, Moments, plain_evidence
+from xconnectome.kernels.design import Design
+from xconnectome.kernels.draws import normals
+from xconnectome.kernels.linear import Moments, plain_evidence
 
 _CANDIDATES = (2, 5, 10, 15, 20, 30, 45)
 
@@ -99,14 +103,15 @@ class Regression:
             "slope": (("component", "feature"), self.slope),
             "shift": ("feature", self.shift),
         }
-        feature_map = xr.Dataset(basis | scaling, attrs={"features": "coefficients"})
         base = self.training.fixed.T @ self.y
         found = {
             "coefficients": (("subject", "component"), self.coefficients),
             "weight": ("component", self.slope @ weight),
         }
         return {
-            "predictor": predictor.store(feature_map, base, self._offset, weight, uncertainty),
+            "predictor": predictor.store(
+                "coefficients", basis | scaling, base, self._offset, weight, uncertainty
+            ),
             "subnetworks": xr.Dataset(basis | found),
         }
 
@@ -117,25 +122,20 @@ class Regression:
         chains: int,
         rng: np.random.Generator,
     ) -> Groups:
-        """ArviZ's groups. Draws are flat, with ``weight`` on the features, and ``sigma``."""
+        """ArviZ's groups, from flat draws of ``sigma`` and ``weight``, which it overwrites."""
         fixed = self.training.fixed
-        sigma, weights = posterior["sigma"], posterior["weight"] + self._prior_mean
+        sigma, weights = posterior["sigma"], posterior["weight"]
+        weights += self._prior_mean
         # Given w and σ, the orthonormal confounds' effects are N(Qᵀy − QᵀF w, σ²I).
-        effects = fixed.T @ self.y + sigma[:, None] * rng.standard_normal(
-            (len(sigma), fixed.shape[1])
-        )
-        stride = pointwise_stride(len(sigma), len(self.y))
-
-        def thin(flat: np.ndarray) -> np.ndarray:
-            return flat.reshape(chains, -1, *flat.shape[1:])[:, ::stride]
-
-        fitted = thin(np.hstack([effects, weights])) @ np.hstack([fixed, self.features]).T
-        groups = pointwise_groups(self.y, fitted, thin(sigma), rng)
+        effects = fixed.T @ self.y + sigma[:, None] * normals((len(sigma), fixed.shape[1]), rng)
+        drawn = [thinned(flat, chains, len(self.y)) for flat in (effects, weights, sigma)]
+        given = partial(_given, np.hstack([fixed, self.features]), *drawn)
+        groups = pointwise_groups(self.y, drawn[-1].shape, given, rng)
         groups["posterior"] = as_draws(posterior | self._in_units(weights, effects), chains)
         # A flat prior cannot be drawn from: there, the confounds keep their least-squares fit.
-        drawn = self._in_units(prior["weight"] + self._prior_mean, fixed.T @ self.y)
-        groups["prior"] = as_draws(prior | drawn, 1)
-        if "confound_weight" in drawn:
+        prior = prior | self._in_units(prior["weight"] + self._prior_mean, fixed.T @ self.y)
+        groups["prior"] = as_draws(prior, 1)
+        if "confound_weight" in prior:
             for name in ("prior", "posterior"):
                 groups[name].coords["confound"] = self.training.coding.names
         return groups
@@ -145,7 +145,15 @@ class Regression:
         terms = (effects - weights @ self._offset.T) @ coding.rotation.T
         intercept = weights @ self.shift + terms[:, : coding.intercept].sum(1)
         confounds = {"confound_weight": terms[:, coding.intercept :]} if coding.levels else {}
-        return {"weight": weights @ self.slope.T, "intercept": intercept, **confounds}
+        own = weights[:, self.n_constant :]
+        own *= self.slope.sum(1)
+        return {"weight": own, "intercept": intercept, **confounds}
+
+
+def _given(
+    columns: np.ndarray, effects: np.ndarray, weights: np.ndarray, sigma: np.ndarray, *at: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    return np.hstack([effects[at], weights[at]]) @ columns.T, sigma[at][:, None]
 
 
 def as_draws(draws: dict[str, np.ndarray], chains: int) -> xr.Dataset:

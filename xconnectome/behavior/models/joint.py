@@ -44,6 +44,4 @@ def joint(
 
 def apply(groups: Groups, blocks: Blocks, fixed: np.ndarray) -> Predictive:
     """The joint model's predictive, moved by the confounds' effects."""
-    mean, sd, lower, upper = predict(groups, blocks)
-    shift = fixed @ groups["predictor"]["base"].values
-    return Predictive(mean + shift, sd, lower + shift, upper + shift)
+    return predict(groups, blocks).shifted(fixed @ groups["predictor"]["base"].values)

@@ -7,7 +7,8 @@ from xconnectome.behavior.table import PILOT, Summary, Table
 from xconnectome.behavior.training import Training
 from xconnectome.engine.threads import thread_map
 from xconnectome.grouping import permutations
-from xconnectome.kernels.linear import Design, Grid, Posterior
+from xconnectome.kernels.design import Design
+from xconnectome.kernels.linear import Grid, Posterior
 from xconnectome.kernels.low_rank import leading
 
 _POWERS = (1.0, 1.5, 2.0)

@@ -5,6 +5,7 @@ averaged over its size (through R²) and over how much it favours the directions
 training subjects differ.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,16 @@ from xconnectome.behavior.models.baselines import ridge_residuals
 from xconnectome.behavior.models.coefficients import as_draws, fit_choices
 from xconnectome.behavior.models.options import numbers
 from xconnectome.behavior.models.stability import posterior_of, stability
-from xconnectome.behavior.predictive import Groups, pointwise_groups, pointwise_stride
+from xconnectome.behavior.pointwise import pointwise_groups, thinned
+from xconnectome.behavior.predictive import Groups
 from xconnectome.behavior.table import Table
 from xconnectome.behavior.training import Fit, Training
+from xconnectome.engine.threads import thread_map
 from xconnectome.errors import InputError, check_count
 from xconnectome.kernels import low_rank
+from xconnectome.kernels.design import Design, Gram
 from xconnectome.kernels.features import pack_subnetworks, unpack
-from xconnectome.kernels.linear import Design, Moments, Posterior, draw_prior, plain_evidence
+from xconnectome.kernels.linear import Moments, Posterior, draw_prior, plain_evidence
 
 #: The most numbers that a model keeps of its training directions, and that a refit loads.
 _KEPT_ENTRIES, _REFIT_ENTRIES = 2**26, 2**29
@@ -52,18 +56,16 @@ def subnetwork(
     n_splits = check_count("n_splits", n_splits, low=0)
     candidates = np.array([logs.shrinkages.index(amount) for amount in shrinkages(shrinkage)])
 
+    pilot = training if logs.pilot.all() else training.among(logs.pilot)
+
+    def reduced(choice: int) -> Design | Gram:
+        make = partial(logs.pilots[choice].reduce, pilot.fixed, pilot.train)
+        return training.once(("pilot", choice), make)
+
     def design_of(choice: int) -> Design:
         summary, _ = logs.whole(training.blocks, choice)
-        return training.once(("logarithm", choice), lambda: summary.design(fixed, train))
-
-    def evidence(choice: int) -> np.ndarray:
-        if logs.pilot.all():
-            return plain_evidence(design_of(choice), training.split(targets)[1])
-        pilot = training.among(logs.pilot)
-        design = training.once(
-            ("pilot", choice), lambda: logs.pilots[choice].design(pilot.fixed, pilot.train)
-        )
-        return plain_evidence(design, pilot.split(targets[logs.pilot[train]])[1])
+        begun = reduced(choice) if logs.pilot.all() else None
+        return training.once(("logarithm", choice), partial(summary.design, fixed, train, begun))
 
     def fit(choice: int, targets: np.ndarray) -> Fit:
         design, (summary, table) = design_of(choice), logs.whole(training.blocks, choice)
@@ -96,7 +98,10 @@ def subnetwork(
         predictive = predictor.from_posterior(means[:, 0], variance, training.leverage, moments)
         return Fit(means, predictive, groups)
 
-    best = np.argmax([evidence(choice) for choice in candidates], 0)
+    best, residuals = np.zeros(targets.shape[1], int), pilot.split(targets[logs.pilot[train]])[1]
+    if len(candidates) > 1:
+        stages = thread_map(reduced, zip(candidates))
+        best = np.argmax([plain_evidence(stage, residuals) for stage in stages], 0)
     return fit_choices(candidates[best], targets, fit)
 
 
@@ -142,12 +147,12 @@ def _predictor(
     kept = slice(-max(1, _KEPT_ENTRIES // table.n_features), None)
     directions = table.combine((design.left[:, kept] / np.sqrt(design.values[kept])).T, np.float32)
     moments = moments._replace(diagonal=moments.diagonal[kept], spread=moments.spread[:, kept])
-    feature_map = xr.Dataset({"shrinkage": shrinkage}, attrs={"features": "logarithm"})
+    feature_map: dict[str, Any] = {"shrinkage": shrinkage}
     weight = rows[0]
     if change is not None:
         weight, feature_map["truncation"] = weight + change, ("feature", change)
     return predictor.store(
-        feature_map, training.fixed.T @ y, rows[1:], weight, (moments, directions)
+        "logarithm", feature_map, training.fixed.T @ y, rows[1:], weight, (moments, directions)
     )
 
 
@@ -186,14 +191,18 @@ def _draws(
     groups = {"posterior": as_draws({"weight": weight, "sigma": sigma}, chains)}
 
     errors, variances = posterior.leave_one_out(training.leverage)
-    stride = pointwise_stride(len(point), len(y))
-    point, sigma = (flat.reshape(chains, draws)[:, ::stride] for flat in (point, sigma))
-    spread = np.sqrt(variances).astype(np.float32)[point] * sigma[..., None].astype(np.float32)
-    groups |= pointwise_groups(y, (y - errors)[point], spread, rng)
-
+    point, sigma = (thinned(flat, chains, len(y)) for flat in (point, sigma))
+    given = partial(_given, y - errors, np.sqrt(variances), point, sigma)
+    groups |= pointwise_groups(y, point.shape, given, rng)
     point, sigma = draw_prior(grid, training.split(y)[1], design.dof, draws, rng)
     variance = grid.variance @ np.square(along).T + np.outer(
         grid.remainder, outside.diagonal().clip(0)
     )
     weight = rng.standard_normal((draws, len(along))) * np.sqrt(variance[point]) * sigma[:, None]
     return groups | {"prior": as_draws({"weight": weight, "sigma": sigma}, 1)}
+
+
+def _given(
+    fitted: np.ndarray, spread: np.ndarray, point: np.ndarray, sigma: np.ndarray, *at: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    return fitted[point[at]], spread[point[at]] * sigma[at][:, None]

@@ -1,6 +1,5 @@
 """Stochastic search variable selection on CPC coefficients (D'Souza, section 2.2.2)."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,19 +7,19 @@ import numpy as np
 from xconnectome.behavior import predictor
 from xconnectome.behavior.models.coefficients import Regression, with_components
 from xconnectome.behavior.models.options import numbers
-from xconnectome.behavior.models.two_stage import check_select, prior_grid, priors_group
+from xconnectome.behavior.models.two_stage import check_weighting, prior_grid, priors_group
 from xconnectome.behavior.predictive import Groups
 from xconnectome.behavior.training import Fit, Training
 from xconnectome.engine.threads import thread_map
 from xconnectome.errors import InputError, check_choice, check_count
-from xconnectome.kernels.linear import Grid, Moments, draw_prior, square_root
+from xconnectome.kernels.draws import choose, normals
+from xconnectome.kernels.linear import Grid, Moments, draw_prior, square_root, weigh
 from xconnectome.kernels.svss import Enumeration, Problem, draw_given, gibbs
 
 #: The most variables that are enumerated by default, and on request.
 _ENUMERATED, _MOST = 20, 23
 _SPIKE = 1e-4  # of the slab's variance
 _MAX_RHAT = 1.01
-_PIECES = 4
 
 
 class _Result(NamedTuple):
@@ -44,16 +43,16 @@ def svss(
     spike_variance: Any = None,
     inclusion_prior: Any = 0.5,
     sigma_prior: Any = None,
-    select: str = "average",
+    weighting: str = "average",
     standardize: bool = True,
     shrink_intercept: bool = False,
     method: str = "auto",
-    burn_in: int = 500,
+    warmup: int = 500,
 ) -> Fit:
     """wₖ ~ N(0, σ² slab) with probability `inclusion_prior`, and otherwise N(0, σ² spike)."""
-    check_select(select)
+    check_weighting(weighting)
     check_choice("method", method, ("auto", "enumerate", "gibbs"))
-    burn_in = check_count("burn_in", burn_in, low=0)
+    warmup = check_count("warmup", warmup, low=0)
 
     def fit(count: int, targets: np.ndarray) -> Fit:
         regression = Regression(training, count, targets, standardize)
@@ -62,9 +61,9 @@ def svss(
         exact = method == "enumerate" or (method == "auto" and size <= _ENUMERATED)
         if exact and size > _MOST:
             raise InputError(f"SVSS enumerates at most {_MOST} variables: use method='gibbs'.")
-        if not exact and select != "average":
+        if not exact and weighting != "average":
             raise InputError(
-                f"select={select!r} needs method='enumerate'; Gibbs averages the grid."
+                f"weighting={weighting!r} needs method='enumerate'; Gibbs averages the grid."
             )
         chance = numbers("inclusion_prior", inclusion_prior, high=1, size=size)
         grid = prior_grid(
@@ -86,8 +85,8 @@ def svss(
             )
             rng = np.random.default_rng([seed, 0])
             if exact:
-                return problem, _enumerate(problem, grid, select, n_draws, rng)
-            return problem, _sample(problem, chains, draws, burn_in, rng)
+                return problem, _enumerate(problem, grid, weighting, n_draws, rng)
+            return problem, _sample(problem, chains, draws, warmup, rng)
 
         problem, result = infer(regression.residuals[:, 0], chains * draws * training.whole)
         others = [infer(y, 0)[1].second for y in regression.residuals.T[1:]]
@@ -102,10 +101,10 @@ def svss(
             rng, first = np.random.default_rng([seed, 1]), regression.n_constant
             sigma, drawn = _draw(problem, result.points, result.included, rng)
             posterior = {"weight": drawn, "sigma": sigma, "included": result.included[:, first:]}
-            weighed = grid if select == "average" else grid.only(result.points[0])
+            weighed = grid if weighting == "average" else grid.only(result.points[0])
             point, sigma = draw_prior(weighed, regression.residuals[:, 0], design.dof, draws, rng)
             included = (rng.random((draws, size)) < chance).astype(np.int8)
-            drawn = rng.standard_normal((draws, size)) * sigma[:, None]
+            drawn = normals((draws, size), rng) * sigma[:, None]
             drawn *= np.sqrt(variances[point[:, None], included])
             prior = {"weight": drawn, "sigma": sigma, "included": included[:, first:]}
             stored = regression.groups(weight, (moments, np.eye(size)))
@@ -137,7 +136,7 @@ def _with_spikes(grid: Grid, slab: np.ndarray, spike_variance: Any) -> tuple[Gri
 
 
 def _enumerate(
-    problem: Problem, grid: Grid, select: str, n_draws: int, rng: np.random.Generator
+    problem: Problem, grid: Grid, weighting: str, n_draws: int, rng: np.random.Generator
 ) -> _Result:
     size = len(problem.log_inclusion)
 
@@ -150,22 +149,21 @@ def _enumerate(
     evidence, second, noise, inclusion = map(np.array, rest)
     evidence += problem.log_weight
     misfit = np.einsum("gi,ij,gj->g", second[:, -1], problem.gram, second[:, -1])
-    share = grid.weigh(evidence[:, None], misfit[:, None], select)[:, 0]
-    points = rng.choice(len(share), n_draws, p=share)
-    number = np.empty(n_draws, int)
-    for g in np.unique(points):
-        number[points == g] = rng.choice(2**size, (points == g).sum(), p=shares[g])
-    included = (number[:, None] >> np.arange(size) & 1).astype(np.int8)
+    share = weigh(evidence[:, None], misfit[:, None], weighting)[:, 0]
+    points, number = choose(share, n_draws, rng), np.empty((n_draws, 1), "<u4")
+    for g, count in enumerate(np.bincount(points)):
+        number[points == g, 0] = choose(shares[g], count, rng) if count else 0
+    included = np.unpackbits(number.view(np.uint8), 1, size, "little").view(np.int8)
     return _Result(
         np.tensordot(share, second, 1), share @ noise, share @ inclusion, share, points, included
     )
 
 
 def _sample(
-    problem: Problem, chains: int, draws: int, burn_in: int, rng: np.random.Generator
+    problem: Problem, chains: int, draws: int, warmup: int, rng: np.random.Generator
 ) -> _Result:
-    runs = [gibbs(problem, burn_in + draws, chain) for chain in rng.spawn(chains)]
-    points, included = (np.concatenate([run[i][burn_in:] for run in runs]) for i in (0, 1))
+    runs = [gibbs(problem, warmup + draws, chain) for chain in rng.spawn(chains)]
+    points, included = (np.concatenate([run[i][warmup:] for run in runs]) for i in (0, 1))
     sigma, weights = _draw(problem, points, included, rng)
     joined = np.column_stack([weights, -np.ones(len(weights))])
     share = np.bincount(points, minlength=len(problem.rates)) / len(points)
@@ -176,12 +174,8 @@ def _sample(
 def _draw(
     problem: Problem, points: np.ndarray, included: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`draw_given`, in a fixed number of pieces that share the cores."""
-    pieces = np.array_split(points, _PIECES), np.array_split(included, _PIECES), rng.spawn(_PIECES)
-    sigma, weights = zip(
-        *thread_map(partial(draw_given, problem), zip(*pieces, strict=True)), strict=True
-    )
-    return np.concatenate(sigma), np.concatenate(weights)
+    gammas = rng.standard_gamma(problem.shape, len(points))
+    return draw_given(problem, points, included, gammas, normals(included.shape, rng))
 
 
 def _mixed(included: np.ndarray) -> bool:

@@ -12,7 +12,9 @@ from xconnectome.behavior.models.options import numbers
 from xconnectome.behavior.predictive import Groups
 from xconnectome.behavior.training import Fit, Training
 from xconnectome.errors import check_choice
-from xconnectome.kernels.linear import Design, Grid, Posterior, draw_prior
+from xconnectome.kernels.design import Design
+from xconnectome.kernels.draws import normals
+from xconnectome.kernels.linear import Grid, Posterior, draw_prior
 
 
 def prior_grid(
@@ -39,9 +41,9 @@ def priors_group(share: np.ndarray, **variances: np.ndarray) -> xr.Dataset:
     return xr.Dataset({name: ("grid", v) for name, v in ({"share": share} | variances).items()})
 
 
-def check_select(select: str) -> None:
+def check_weighting(weighting: str) -> None:
     """Refuse an unknown way to weigh the grid."""
-    check_choice("select", select, ("average", "evidence", "training_fit"))
+    check_choice("weighting", weighting, ("average", "evidence", "training_fit"))
 
 
 def ridge(
@@ -84,18 +86,18 @@ def blr(
     prior_variance: Any = None,
     prior_mean: Any = 0.0,
     sigma_prior: Any = None,
-    select: str = "average",
+    weighting: str = "average",
     standardize: bool = True,
     shrink_intercept: bool = False,
 ) -> Fit:
     """w ~ N(`prior_mean`, σ² `prior_variance` I) and σ² ~ IG(`sigma_prior`), with exact draws."""
-    check_select(select)
+    check_weighting(weighting)
 
     def fit(count: int, targets: np.ndarray) -> Fit:
         regression = Regression(training, count, targets, standardize, prior_mean)
         design = regression.design
         grid = prior_grid(design, "prior_variance", prior_variance, sigma_prior, standardize)
-        posterior = Posterior(design, grid, regression.residuals, select)
+        posterior = Posterior(design, grid, regression.residuals, weighting)
         means, moments = regression.base + design.coordinates @ posterior.means, posterior.moments()
         variance = moments.variance(design.coordinates, design.rest)
 
@@ -105,10 +107,9 @@ def blr(
             outside = np.eye(size) - right @ right.T
             point, sigma, weight = posterior.draw(right, outside, chains * draws, rng)
             drawn = {"weight": weight, "sigma": sigma}
-            weighed = grid if select == "average" else grid.only(point[0])
+            weighed = grid if weighting == "average" else grid.only(point[0])
             point, sigma = draw_prior(weighed, regression.residuals[:, 0], design.dof, draws, rng)
-            weight = rng.standard_normal((draws, size))
-            weight *= (sigma * np.sqrt(grid.remainder[point]))[:, None]
+            weight = normals((draws, size), rng) * (sigma * np.sqrt(grid.remainder[point]))[:, None]
             prior = {"weight": weight, "sigma": sigma}
             stored = regression.groups(right @ moments.mean, (moments, right.T))
             stored["priors"] = priors_group(posterior.share, prior_variance=grid.remainder)
