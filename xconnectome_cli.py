@@ -66,28 +66,26 @@ def _add_cohort(command: argparse.ArgumentParser) -> None:
 
 def _add_analysis(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("analysis").add_argument
-    many: dict[str, Any] = {"action": "extend", "nargs": 1, "default": []}
-    add("--target", metavar="COLUMN", help="phenotype to predict; repeat for several", **many)
-    add("--model", metavar="NAME", help=f"one of {MODELS}; repeat for several", **many)
-    add("--also-fit", metavar="NAME", help="fit a model, such as joint, without scoring it", **many)
+    many: dict[str, Any] = {"action": "append", "default": []}
+    several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    add("--target", metavar="COLUMN", help="phenotypes to predict", **several)
+    add("--model", metavar="NAME", help=f"any of {MODELS}", **several)
+    add(
+        "--also-fit",
+        metavar="NAME",
+        help="fit a model, such as joint, without scoring it",
+        **several,
+    )
     add("--n-components", metavar="K", help="subnetworks: a number (default 15) or 'auto'")
     add("--clusters", metavar="K", help="subtypes to find: a number or 'auto'")
     add(
         "--confounds",
         "--confound",
         metavar="COLUMN",
-        action="extend",
-        nargs="+",
-        default=[],
         help="columns to hold fixed, such as age, sex and motion",
+        **several,
     )
-    add("--site", metavar="COLUMN", default="auto", help="default: SITE_ID or site; or 'none'")
-    add(
-        "--groups",
-        metavar="COLUMN",
-        default="auto",
-        help="stay in one fold; default: Family_ID; or 'none'",
-    )
+    add("--motion", metavar="COLUMN", default="auto", help="checked against subtypes; or 'none'")
     add("--folds", default="5", help="a count (default 5), or a column such as the site")
     add("--repeats", type=int, default=1, metavar="N", help="rounds of different folds")
     add("--stratify", metavar="COLUMN", help="balance this column across folds; or 'none'")
@@ -104,6 +102,17 @@ def _add_analysis(command: argparse.ArgumentParser) -> None:
     add("--option", metavar="NAME=VALUE", help="a model's own option, such as dof=50", **many)
     add("--seed", type=int, default=0, help="default 0")
     add("--no-report", action="store_true", help="skip the figures and report.html")
+
+
+def _add_roles(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("sites and families").add_argument
+    add("--site", metavar="COLUMN", default="auto", help="default: SITE_ID or site; or 'none'")
+    add(
+        "--groups",
+        metavar="COLUMN",
+        default="auto",
+        help="stay in one fold; default: Family_ID; or 'none'",
+    )
 
 
 def _add_cluster(command: argparse.ArgumentParser) -> None:
@@ -146,11 +155,12 @@ def parser() -> argparse.ArgumentParser:
 
     run = command("run", "from files to subnetworks, subtypes, scores and a report")
     output(run, "DIR", help="folder for the results; the same command resumes in it")
-    for add in (_add_cohort, _add_analysis, _add_cluster):
+    for add in (_add_cohort, _add_analysis, _add_roles, _add_cluster):
         add(run)
 
-    predict = command("predict", "apply a saved model to another cohort")
-    predict.add_argument("fitted", metavar="MODEL", help="a model's store, as written by run")
+    predict = command("predict", "apply a saved model, or saved clusters, to another cohort")
+    predict.add_argument("fitted", metavar="MODEL", help="a store that run wrote")
+    _add_roles(predict)
     output(predict, "FILE", default=None, help=".csv, .zarr or .nc; default: print as CSV")
     ingest = command("ingest", "read files into a cohort store")
     output(ingest, "STORE", help=".zarr or .nc")

@@ -79,6 +79,29 @@ def test_a_second_run_reuses_what_is_unchanged_and_sets_the_rest_aside(study, tm
     assert (tmp_path / "earlier" / "scores.csv").exists()
 
 
+def test_a_store_that_was_edited_is_set_aside_and_not_reused(study, tmp_path):
+    run = ["run", *study, *QUICK, "-o", str(tmp_path)]
+    assert main(run) == 0
+    xc.save(xc.open(tmp_path / "cohort.zarr").isel(subject=slice(9)), tmp_path / "cohort.zarr")
+    assert main(run) == 0
+    assert xc.open(tmp_path / "cohort.zarr").sizes["subject"] == 60
+    assert xc.open(tmp_path / "earlier" / "cohort.zarr").sizes["subject"] == 9
+
+
+def test_saved_clusters_label_other_subjects_and_named_roles_reach_them(tmp_path, capsys):
+    ds = xc.simulate.cohort(90, 12)
+    truth = xc.simulate.true_labels(ds)
+    xc.save(ds.rename(mean_fd="wobble").assign(lab=truth + 10), store := tmp_path / "all.zarr")
+    roles = ["--site", "lab", "--motion", "wobble", "--where", "site != 'West'"]
+    assert main(["run", str(store), "--clusters", "3", *roles, *QUICK, "-o", str(tmp_path)]) == 0
+    assert "The clusters follow site (lab" in capsys.readouterr().out
+    clusters, table = tmp_path / "clusters.zarr", tmp_path / "labels.csv"
+    assert main(["predict", str(clusters), str(store), "-o", str(table)]) == 0
+    found = pd.read_csv(table)
+    np.testing.assert_array_equal(found.label, ds.ktensors.predict(xc.open(clusters)))
+    np.testing.assert_array_equal(found.label, found.filter(like="distance").values.argmin(1))
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -91,6 +114,8 @@ def test_a_second_run_reuses_what_is_unchanged_and_sets_the_rest_aside(study, tm
         (["--clusters", "99"], "only 60 subjects"),
         (["--where", "sites == 1"], "Did you mean site"),
         (["--where", "site = 1"], "--where"),
+        (["--where", "`=ill` != 'YES'"], "Did you mean 'yes'"),
+        (["--clusters", "2", "--motion", "fd"], "Unknown motion column"),
         (["--where", "site == 7"], "No subject matches"),
         (["--phenotypes", "absent.csv"], "absent.csv"),
     ],

@@ -104,7 +104,8 @@ def test_tree_importance_matches_shuffling_each_column():
         shuffled = np.where(np.arange(5) == column, table[donors], table)
         return weights @ model.predict_proba(shuffled)[np.arange(80), labels]
 
-    leaves, drops = permutation_drops(Tree.of(model.tree_), table, labels, weights, donors)
+    tree = Tree.of(model.tree_, np.eye(model.n_classes_))
+    leaves, drops = permutation_drops(tree, table, labels, weights, donors)
     np.testing.assert_array_equal(leaves, model.apply(table))
     np.testing.assert_allclose(drops, [score(-1) - score(j) for j in range(5)], atol=1e-12)
 
@@ -139,7 +140,7 @@ def test_identifiers_are_left_out_but_whole_number_measures_stay(ds):
         fluid=rng.random(150),
         empty=np.full(150, np.nan),
     )
-    columns, _ = usable_columns(table, None)
+    columns, _ = usable_columns(table, None, {"site": "SITE_ID"})
     assert list(columns) == ["SITE_ID", "volume", "fluid"]
     assert columns["SITE_ID"].categorical
 
@@ -153,6 +154,11 @@ def test_clusters_that_follow_site_are_shown_up(ds, truth):
     assert "follow site" in found.verdict
     height = found.sel(phenotype="height")
     assert height.q_value < 1e-6 < 0.05 < height.adjusted_q_value
+
+
+def test_a_check_of_site_or_motion_that_cannot_be_made_is_admitted(ds, truth):
+    verdict = ds.drop_vars("mean_fd").ktensors.importance(truth, n_trees=10).attrs["verdict"]
+    assert "No column of head motion was found" in verdict
 
 
 def test_twins_do_not_predict_each_other(ds):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scans import signal, write
 
 import xconnectome as xc
 from xconnectome.io.phenotypes import Phenotypes
@@ -102,3 +103,32 @@ def test_real_participants(data, name):
     ds = join(path, list(expected.index))
     for column, values in expected.select_dtypes("number").items():
         np.testing.assert_allclose(ds[column], values)
+
+
+@pytest.fixture
+def visits(tmp_path):
+    """Three people with two sessions each, and a table with a row for all but the last."""
+    for n in range(6):
+        write(tmp_path / f"sub-0{n // 2}_ses-0{n % 2 + 1}_timeseries.tsv", signal(n))
+    rows = {"participant_id": [0, 0, 1, 1, 2], "Session": [2, 1, 1, 2, 1], "y": [2, 1, 3, 4, 5]}
+    return tmp_path, pd.DataFrame(rows)
+
+
+def test_a_table_with_a_row_for_each_session_is_matched_by_session(visits):
+    folder, table = visits
+    ds = xc.read_cohort(folder, table, runs="by_session")
+    np.testing.assert_array_equal(ds.y, [1, 2, 3, 4, 5, np.nan])
+    np.testing.assert_array_equal(xc.read_cohort(folder, table, select="ses-02").y, [2, 4, np.nan])
+    xc.save(ds.drop_vars("y"), folder / "cohort.zarr")
+    np.testing.assert_array_equal(xc.read_cohort(folder / "cohort.zarr", table).y, ds.y)
+
+
+def test_sessions_that_cannot_be_told_apart_are_refused(visits):
+    folder, table = visits
+    with pytest.raises(xc.InputError, match=r"combines ses-01, ses-02.*by_session"):
+        xc.read_cohort(folder, table)
+    with pytest.raises(xc.InputError, match=r"\(post, pre\).*ses-01, ses-02"):
+        named = table.replace({"Session": {1: "pre", 2: "post"}})
+        xc.read_cohort(folder, named, runs="by_session")
+    with pytest.raises(xc.InputError, match="repeated"):
+        xc.read_cohort(folder, table.assign(Session=1), runs="by_session")

@@ -15,6 +15,7 @@ import xarray as xr
 from test_store import cohort
 
 import xconnectome as xc
+from xconnectome.engine.disk import locked
 from xconnectome.engine.tasks import Tasks
 from xconnectome.io import store, store_blocks
 
@@ -112,12 +113,12 @@ def test_a_lock_keeps_a_second_job_out_until_its_process_dies(tmp_path):
     command = [sys.executable, "-c", textwrap.dedent(hold), tmp_path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
         first.stdout.readline()
-        with pytest.raises(xc.InputError, match="another job"), store.locked(tmp_path):
+        with pytest.raises(xc.InputError, match="another job"), locked(tmp_path):
             pass
         with pytest.raises(xc.InputError, match=r"a\.zarr is in use"):
             xc.save(cohort(), tmp_path / "a.zarr")
         first.kill()
-    with store.locked(tmp_path):
+    with locked(tmp_path):
         xc.save(cohort(), tmp_path / "a.zarr")
 
 

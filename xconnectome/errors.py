@@ -30,12 +30,20 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown[:most]) + more
 
 
+def option(name: str, value: object = None) -> str:
+    """An option, as both Python and the command line spell it."""
+    flag = name.replace("_", "-")
+    return f"{name}= (--{flag})" if value is None else f"{name}={value!r} (--{flag} {value})"
+
+
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
     """Refuse a value that is not among `choices`, and name the nearest ones."""
     if isinstance(value, str) and value in choices:
         return
     folded = {choice.lower(): choice for choice in choices}
-    near = [folded[name] for name in difflib.get_close_matches(str(value).lower(), folded)]
+    word = str(value).lower()
+    close = [name for name in folded if len(word) > 2 and name.startswith(word)][:3]
+    near = [folded[name] for name in dict.fromkeys(close + difflib.get_close_matches(word, folded))]
     hint = f"Did you mean {listing(near)}?" if near else f"There are: {listing(choices, 12)}."
     raise InputError(f"Unknown {what} {value!r}. {hint if choices else 'There are none.'}")
 

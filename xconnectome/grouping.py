@@ -1,15 +1,18 @@
 """Subjects who belong together, such as a family or one person's scans, and how to shuffle them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xconnectome import schema
 from xconnectome.errors import log
 
 Names = str | Sequence[str] | None
+_SCAN = re.compile(r"_(ses|run|task|dir|acq)-[^_]+")
 
 
 def as_list(names: Names) -> list[str]:
@@ -22,9 +25,24 @@ def group_names(cohort: xr.Dataset, groups: Names = "auto") -> list[str]:
     scans = ["scan_of"] if "scan_of" in cohort.variables else []
     if not (isinstance(groups, str) and groups == "auto"):
         return as_list([*as_list(groups), *scans])
-    if family := schema.find_role(cohort, "family"):
-        log.info(f"Subjects with the same {family} are kept together.")
-    return [*as_list(family), *scans]
+    found = []
+    people = [] if scans else [schema.find_role(cohort, "person"), "subject"]
+    for name in schema.find_role(cohort, "family"), *people:
+        if name and _values(cohort, name).duplicated().any():
+            what = "person in their ID" if name == "subject" else name
+            log.info(f"Subjects with the same {what} are kept together.")
+            found.append(name)
+    return [*found, *scans]
+
+
+def _values(cohort: xr.Dataset, name: str) -> pd.Series:
+    """A column's known values by position. For ``subject``, the IDs without session and run."""
+    if name == "subject":
+        return pd.Series(
+            [_SCAN.sub("", str(one)) for one in cohort.variables[name].values], None, object
+        )
+    values = schema.phenotype(cohort, name)
+    return pd.Series(values)[~schema.is_missing(values)]
 
 
 def read_groups(cohort: xr.Dataset, names: Sequence[str]) -> np.ndarray:
@@ -37,10 +55,9 @@ def read_groups(cohort: xr.Dataset, names: Sequence[str]) -> np.ndarray:
 
     links = []
     for name in names:
-        values = schema.phenotype(cohort, name)
-        known = np.flatnonzero(~schema.is_missing(values))
-        _, first, code = np.unique(values[known], return_index=True, return_inverse=True)
-        links.append(np.array([known, known[first[code]]]))
+        values = _values(cohort, name)
+        _, first, code = np.unique(values, return_index=True, return_inverse=True)
+        links.append(np.array([values.index, values.index[first[code]]]))
     rows, columns = np.hstack(links)
     graph = coo_array((np.ones(len(rows)), (rows, columns)), (size, size))
     return connected_components(graph, directed=False)[1]

@@ -31,9 +31,13 @@ KINDS = (*SEMIDEFINITE, "partial correlation", "logarithm")
 
 #: Lower-case names by which a phenotype column is recognised.
 ROLES = {
-    "site": ("site_id", "site"),
-    "family": ("family_id", "family"),
-    "motion": ("func_mean_fd", "mean_fd", "meanfd", "fd_mean", "mean_framewise_displacement"),
+    "site": ("site_id", "site", "site_name", "site_id_l", "scan_site", "centre", "center"),
+    "family": ("family_id", "family", "rel_family_id"),
+    "person": ("participant_id", "subject_id", "sub_id", "src_subject_id", "subject_", "eid"),
+    "motion": (
+        *("func_mean_fd", "mean_fd", "meanfd", "fd_mean", "fd", "mean_framewise_displacement"),
+        *("framewise_displacement", "movement_relativerms_mean", "head_motion", "motion"),
+    ),
 }
 
 
@@ -124,9 +128,13 @@ def is_missing(values: np.ndarray) -> np.ndarray:
     return ~np.isfinite(values) if values.dtype.kind == "f" else values == ""
 
 
-def find_role(ds: xr.Dataset, role: str) -> str | None:
-    """The column that holds the ``site``, ``family`` or ``motion``, going by its name."""
-    names = {name.lower(): name for name in phenotype_names(ds)}
+def find_role(ds: xr.Dataset, role: str, given: str | None = "auto") -> str | None:
+    """The column that holds one of the `ROLES`: the one `given`, or else going by its name."""
+    if given != "auto":
+        if given is not None:
+            check_choice(f"{role} column", given, phenotype_names(ds))
+        return given
+    names = {name.lower().replace(" ", "_"): name for name in phenotype_names(ds)}
     return next((names[known] for known in ROLES[role] if known in names), None)
 
 

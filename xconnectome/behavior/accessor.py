@@ -9,8 +9,9 @@ import xarray as xr
 
 from xconnectome import schema
 from xconnectome.behavior import fitting, joint, splits
+from xconnectome.behavior.applying import Applied
 from xconnectome.behavior.model_accessor import part, plots
-from xconnectome.behavior.roles import confound_names
+from xconnectome.behavior.roles import confound_names, site_name
 from xconnectome.behavior.target import Target
 from xconnectome.behavior.validation import Models, Validation
 from xconnectome.behavior.verdict import score_table
@@ -39,6 +40,7 @@ class BehaviorAccessor:
         n_components: int | str | None = None,
         cpc: xr.Dataset | None = None,
         confounds: Names = None,
+        site: str | None = None,
         groups: Names = "auto",
         positive: object = None,
         chains: int = 4,
@@ -55,6 +57,8 @@ class BehaviorAccessor:
             n_components: Subnetworks, by default 15. ``"auto"`` chooses for the CPC models.
             cpc: A decomposition to reuse, from ``ds.cpc.fit``.
             confounds: Columns that get unshrunk effects of their own.
+            site: The site column, or ``"auto"``. It becomes a confound, so that the weights
+                describe differences within sites.
             groups: Columns that tie subjects together; they stay together in any inner split.
             positive: For a two-level target, the level whose probability is predicted.
             chains: Chains of draws.
@@ -71,18 +75,27 @@ class BehaviorAccessor:
         options |= {"n_components": n_components, "chains": chains, "draws": draws, "seed": seed}
         names = confound_names(confounds, [target])
         read = Target.of(cohort, target, positive)
-        return fitting.fit(cohort, read, model, cpc, names, group_names(cohort, groups), options)
+        site, groups = site_name(cohort, site, [target]), group_names(cohort, groups)
+        return fitting.fit(cohort, read, model, cpc, names, site, groups, options)
 
     def predict(self, model: xr.DataTree) -> xr.Dataset:
         """These subjects' ``prediction``, and its 90% interval from ``lower`` to ``upper``."""
-        return fitting.predict(self._ds, model)
+        return Applied(self._ds, model).predict()
 
-    def score(self, model: xr.DataTree) -> xr.Dataset:
-        """`predict`, plus ``observed``, ``score(metric)`` and the training mean's ``mean_score``.
+    def score(
+        self,
+        model: xr.DataTree,
+        *,
+        site: str | None = "auto",
+        groups: Names = "auto",
+        seed: int = 0,
+    ) -> xr.Dataset:
+        """`predict`, plus ``observed`` and the scores, intervals and verdict of `cross_validate`.
 
-        Subjects that the model was trained on are not scored.
+        The baselines are the training subjects' mean and, as ``confounds_score``, their confounds.
+        Subjects that the model was trained on are not scored. The options are as there.
         """
-        return fitting.score(self._ds, model)
+        return Applied(self._ds, model).score(site, groups, seed)
 
     def cross_validate(
         self,

@@ -80,6 +80,13 @@ class Coding(NamedTuple):
         parts = np.split(effects[:, self.intercept :], np.cumsum(widths), axis=1)[:-1]
         return self._replace(between=np.array([part.sum(1).var() for part in parts]))
 
+    def without_intercept(self, effects: np.ndarray) -> np.ndarray:
+        """The part of `effects`, on the columns of `fixed`, that is the confounds' own."""
+        if not self.intercept:
+            return effects
+        unit = self.rotation[0] / np.linalg.norm(self.rotation[0])
+        return effects - unit * (unit @ effects)
+
     def unseen(self, columns: Columns, name: str) -> np.ndarray:
         """The subjects whose value of a confound is missing or a new level."""
         levels = self.levels[name]

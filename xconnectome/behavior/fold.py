@@ -59,7 +59,7 @@ def run_fold(
                 predictive = coding.widen(fit.predictive, columns)
                 misses = y - fit.means
                 if setting == "within sites" and study.site:
-                    offsets = _offsets(
+                    offsets = site_offsets(
                         misses, columns[study.site], test & coding.unseen(columns, study.site)
                     )
                     misses, predictive = misses - offsets, predictive.shifted(offsets[:, 0])
@@ -74,7 +74,7 @@ def run_fold(
     return {name: np.asarray(value) for name, value in result.items()}
 
 
-def _offsets(misses: np.ndarray, sites: np.ndarray, new: np.ndarray) -> np.ndarray:
+def site_offsets(misses: np.ndarray, sites: np.ndarray, new: np.ndarray) -> np.ndarray:
     """Each new site's mean error. It is no part of a comparison within sites."""
     offsets = np.zeros_like(misses)
     for site in np.unique(sites[new]):

@@ -1,13 +1,15 @@
-"""``model.behavior``: the plots of a fitted model."""
+"""``model.behavior``: the plots and edges of a fitted model."""
 
 from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 import xarray as xr
 
 from xconnectome import schema
 from xconnectome.errors import InputError
+from xconnectome.io.export import edge_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,6 +24,11 @@ class ModelAccessor:
 
     def __init__(self, model: xr.DataTree) -> None:
         self._model = model
+
+    def edges(self) -> pd.DataFrame:
+        """For ``subnetwork``: a row for each pair of regions, by name, strongest pattern first."""
+        found = part(self._model, "subnetworks/pattern", "subnetwork")
+        return edge_table(found[["pattern", "weight_matrix"]])
 
     def plot_prior_posterior(
         self, components: int | Sequence[int] | None = None, figure: "Figure | None" = None
@@ -84,10 +91,10 @@ class ModelAccessor:
 
 def part(model: xr.DataTree, path: str, models: str) -> xr.Dataset:
     """The group that holds the variable at `path`, which only `models` have."""
-    schema.check_result(model, "model", "This plot")
+    schema.check_result(model, "model", "This")
     group, variable = path.split("/")
     if group not in model.children or variable not in model[group]:
-        raise InputError(f"This plot needs the model {models}, but got {model.attrs['model']}.")
+        raise InputError(f"This needs the model {models}, but got {model.attrs['model']}.")
     return model.children[group].to_dataset()
 
 

@@ -79,7 +79,7 @@ def _plot_two_levels(
     left.vlines(said, (centre - half) / (1 + ratio), (centre + half) / (1 + ratio), COLOURS[0])
     left.plot(said, seen, "o", color=COLOURS[0], label="Subjects in bins, 90% interval")
     left.plot([0, 1], [0, 1], "--", color="black", lw=1, label="Perfect")
-    left.set_ylabel(f"Share who are truly {levels[1]}")
+    left.set_ylabel(f"Share for whom it is {levels[1]}")
     for code, level in enumerate(levels):
         style: dict[str, Any] = {
             "histtype": "step",
@@ -87,7 +87,7 @@ def _plot_two_levels(
             "ls": ("--", "-")[code],
             "lw": 2,
         }
-        right.hist(chance[observed == code], 20, range=(0, 1), label=f"Truly {level}", **style)
+        right.hist(chance[observed == code], 20, range=(0, 1), label=f"It is {level}", **style)
     for ax in (left, right):
         ax.set_xlabel(f"Predicted probability that\n{name} is {levels[1]}")
 
@@ -107,16 +107,16 @@ def _scores(cv: xr.Dataset, target: str | None, metric: str | None) -> tuple[xr.
 def plot_comparison(
     cv: xr.Dataset, target: str | None, metric: str | None, figure: Figure | None
 ) -> Figure:
-    """Each model's score, and its paired gain over each baseline, with 95% intervals."""
+    """Each model's score, and its paired leads over the baselines, with 95% intervals."""
     found, label = _scores(cv, target, metric)
     change = f"Change in {METRIC_NAMES[found['metric'].item()]}"
     titles = {
-        "score": f"Held-out {label}",
+        "score": f"Held-out {label}\nfor {literal(found.attrs['target'], 24)}",
         "difference": f"{change} from the mean",
-        "gain": f"{change} from confounds",
-        "gain_within_sites": f"{change} within sites",
     }
-    titles = {name: title for name, title in titles.items() if name in found}
+    if "gain" in found or "site_score" in found:
+        within = ", within sites" if "site_score" in found else ""
+        titles["margin"] = f"{change} from the best\nbaseline{within}"
     places = np.arange(found.sizes["model"])
     size = (max(2.7, 8 / len(titles)), 1 + 0.28 * len(places))
     figure, grid = plotting.panels(

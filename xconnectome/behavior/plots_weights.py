@@ -45,11 +45,12 @@ def plot_shares(found: xr.Dataset, figure: Figure | None) -> Figure:
     for ax in grid:
         places = plotting.count_ticks(ax, found["component"].values)
         ax.set_xlabel("Subnetwork")
-    grid[0].bar(places, found["share"], color=COLOURS[0])
+    stable = found["stability"].values > 0 if "agreement" in found else np.ones(len(places), bool)
+    grid[0].bar(places, found["share"], color=np.where(stable, COLOURS[0], "#CCCCCC"))
     grid[0].set_ylabel("Share of the predictions' variance")
     grid[0].yaxis.set_major_formatter(PercentFormatter(1))
     if "agreement" in found:
-        ax, stable = grid[1], found["stability"].values > 0
+        ax = grid[1]
         for rows, colour, label in (stable, COLOURS[0], "Stable"), (~stable, "#CCCCCC", "Unstable"):
             if rows.any():
                 ax.bar(places[rows], found["agreement"][rows], color=colour, label=label)

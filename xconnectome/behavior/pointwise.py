@@ -36,13 +36,13 @@ def pointwise_groups(
     """The groups for y ~ N(fitted, sigma²), with `shape` (chain, draw). `given` must pickle."""
 
     def group(value: Callable[..., np.ndarray]) -> xr.Dataset:
-        lazy = indexing.LazilyIndexedArray(_Deferred((*shape, len(y)), given, value))
+        lazy: Any = indexing.LazilyIndexedArray(_Deferred((*shape, len(y)), given, value))
         return xr.Dataset({"y": (("chain", "draw", "subject"), indexing.CopyOnWriteArray(lazy))})
 
     return {
         "observed_data": xr.Dataset({"y": ("subject", y)}),
         "log_likelihood": group(partial(_log_density, y.copy())),
-        "posterior_predictive": group(partial(_replicate, rng.integers(2**63))),
+        "posterior_predictive": group(partial(_replicate, int(rng.integers(2**63)))),
     }
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtri
 
 #: The quantiles that bound the 90% predictive interval.
 INTERVAL = (0.05, 0.95)
@@ -18,6 +19,11 @@ class Predictive(NamedTuple):
     sd: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+
+    @classmethod
+    def normal(cls, mean: np.ndarray, sd: np.ndarray) -> "Predictive":
+        """Normal distributions."""
+        return cls(mean, sd, *(mean + ndtri(share) * sd for share in INTERVAL))
 
     def shifted(self, by: np.ndarray) -> "Predictive":
         """The same distributions, each moved by its own amount."""

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from xconnectome import schema
-from xconnectome.errors import InputError, notify
+from xconnectome.errors import InputError, log, notify, option
 from xconnectome.grouping import Names, as_list
 
 
@@ -20,7 +20,9 @@ def confound_names(confounds: Names, targets: Sequence[str]) -> list[str]:
 
 def site_name(cohort: xr.Dataset, site: str | None, targets: Sequence[str]) -> str | None:
     """The site column, unless it is the only target or there is no comparing within its sites."""
-    name = schema.find_role(cohort, "site") if site == "auto" else site
+    name = schema.find_role(cohort, "site", site)
+    if name is None and site:
+        log.info(f"No site column was found. If there are several sites, pass {option('site')}.")
     if name is None or [name] == list(targets):
         return None
     n_sites, n_subjects = len(np.unique(schema.phenotype(cohort, name))), cohort.sizes["subject"]

@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
 def score(outcome: Outcome, rng: np.random.Generator) -> xr.Dataset:
     """Score every model on its held-out predictions, and by fold."""
     known, two_level = outcome.fold >= 0, outcome.target.positive is not None
+    metrics = list(TWO_LEVEL_METRICS if two_level else METRICS)
     y, fold = outcome.target.values[known], outcome.fold[known]
     weights = np.vstack([np.ones(len(y)), bootstrap(_BOOTSTRAP, outcome.groups[known], rng)])
     mean = outcome.predicted("mean")
@@ -61,14 +62,18 @@ def score(outcome: Outcome, rng: np.random.Generator) -> xr.Dataset:
         **_with_interval("difference", found - of_mean),
         "mean_score": ("metric", of_mean[0, 0]),
     }
+    adjusted, baselines = found, {"mean": of_mean[0]}
     if outcome.confounded:
-        variables |= _with_interval(
-            "gain", np.where(is_mean[:, None, None], np.nan, found - found[-1])
-        )
+        baselines["confounds"] = found[-1]
+        gain = np.where(is_mean[:, None, None], np.nan, found - found[-1])
+        variables |= _with_interval("gain", gain)
     if f"site {outcome.position}" in outcome.by_fold[0]:
         within = resampled(outcome.predicted("within sites"))
-        variables |= _with_interval("gain_within_sites", within[rows] - within[0])
-        variables["site_score"] = "metric", resampled(outcome.predicted("site"))[0, 0]
+        adjusted, baselines["site"] = within[rows], resampled(outcome.predicted("site"))[0]
+        baselines |= {"site and confounds": within[0]} if outcome.confounded else {}
+        variables |= _with_interval("gain_within_sites", adjusted - within[0])
+        variables["site_score"] = "metric", baselines["site"][0]
+    variables |= _margins(adjusted, baselines, metrics)
     errors = np.sum([fold[f"errors {outcome.position}"] for fold in outcome.by_fold], axis=0)
     if errors.shape[1] > 1:
         variables["p_value"] = "model", _p_values(errors)[rows]
@@ -87,10 +92,24 @@ def score(outcome: Outcome, rng: np.random.Generator) -> xr.Dataset:
     variables |= {"observed": ("subject", outcome.target.values), "fold": ("subject", outcome.fold)}
     coords = {
         "model": [*outcome.labels, *["confounds"] * outcome.confounded],
-        "metric": list(TWO_LEVEL_METRICS if two_level else METRICS),
+        "metric": metrics,
         "split": ["train", "test"],
     }
     return xr.Dataset(variables, coords)
+
+
+def _margins(
+    adjusted: np.ndarray, baselines: dict[str, np.ndarray], metrics: list[str]
+) -> dict[str, Any]:
+    """Each model's lead over whichever baseline is best in that metric.
+
+    Useless confounds or sites make a baseline worse, and the gain over that one is then too large.
+    """
+    scores = np.array(list(baselines.values()))  # (baseline, 1 + bootstrap draw, metric)
+    merit = np.nan_to_num(scores[:, 0] * np.where(np.equal(metrics, "rmse"), -1, 1), nan=-np.inf)
+    best = np.take_along_axis(scores, merit.argmax(0)[None, None], 0)[0]
+    margin = np.where(np.equal(metrics, "coverage"), np.nan, adjusted - best)
+    return _with_interval("margin", margin) | {"baseline_score": ("metric", best[0])}
 
 
 def _with_interval(name: str, resampled: np.ndarray) -> dict[str, Any]:

@@ -27,15 +27,9 @@ def headline_metric(cv: xr.Dataset) -> str:
     return "auc" if defined else "r2"
 
 
-def strictest_gain(cv: xr.Dataset) -> str:
-    """The variable that holds each model's gain over the strictest baseline."""
-    return next(name for name in ("gain_within_sites", "gain", "difference") if name in cv)
-
-
 def best_model(cv: xr.Dataset) -> str:
     """For one target: the model that its verdict names, or else the nearest to predicting."""
-    name = strictest_gain(cv)
-    gain = cv[name].sel(metric=headline_metric(cv)).groupby("model").mean(...).to_series()
+    gain = cv["margin"].sel(metric=headline_metric(cv)).groupby("model").mean(...).to_series()
     order = cv["predicts"].to_series().to_frame().assign(gain=gain)
     order["uses_matrices"] = ~order.index.isin(["mean", "confounds"])
     ranked = order.sort_values(["predicts", "uses_matrices", "gain"], ascending=False)

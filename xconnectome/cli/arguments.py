@@ -39,7 +39,7 @@ def model_options(arguments: Namespace) -> dict[str, Any]:
     return {
         "n_components": count_or_name(arguments.n_components),
         "confounds": arguments.confounds,
-        "groups": _column(arguments.groups),
+        "groups": column(arguments.groups),
         "positive": dict.fromkeys(arguments.target, bare[-1] if bare else None) | dict(named),
         "chains": arguments.chains,
         "draws": arguments.draws,
@@ -52,11 +52,11 @@ def validation_options(arguments: Namespace) -> dict[str, Any]:
     return {
         "folds": count_or_name(arguments.folds),
         "repeats": arguments.repeats,
-        "stratify": arguments.stratify and (_column(arguments.stratify) or False),
-        "site": _column(arguments.site),
+        "stratify": arguments.stratify and (column(arguments.stratify) or False),
+        "site": column(arguments.site),
         "permutations": arguments.permutations,
     }
 
 
-def _column(word: str) -> str | None:
+def column(word: str) -> str | None:
     return None if word == "none" else word

@@ -1,6 +1,6 @@
 """The cohort that the command line's arguments describe."""
 
-import hashlib
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,10 @@ import xarray as xr
 
 import xconnectome as xc
 from xconnectome import schema
+from xconnectome.cli.folder import digest
 from xconnectome.engine.scheduler import resident_bytes
-from xconnectome.engine.threads import thread_map
-from xconnectome.errors import InputError, check_choice
-from xconnectome.io.read import input_files
+from xconnectome.errors import InputError, check_choice, notify
+from xconnectome.io.read import input_files, saved_at
 from xconnectome.io.record import Record
 from xconnectome_cli import READING
 
@@ -40,8 +40,7 @@ class Source:
 
     def fingerprint(self) -> Any:
         """All that the cohort depends on: the options, and the files' names and contents."""
-        digests = list(thread_map(_digest, [(path,) for path in self._files]))
-        return self._options, self._changes, list(map(str, self._files)), digests
+        return self._options, self._changes, list(map(str, self._files)), digest(self._files)
 
     def read(self, scratch: Path, like: xr.Dataset | None = None) -> xr.Dataset:
         """Read the cohort, through a store in `scratch` if it is large.
@@ -52,10 +51,7 @@ class Source:
         if like is not None:
             options = {"max_missing": 1, "drop_regions": schema.dropped_regions(like)} | options
         size = sum(path.stat().st_size for path in self._files)
-        if size * _EXPANSION > resident_bytes() and Path(self._paths[0]).suffix not in (
-            ".zarr",
-            ".nc",
-        ):
+        if size * _EXPANSION > resident_bytes() and not saved_at(self._paths):
             options["store"] = scratch / "read.zarr"
         cohort = xc.read_cohort(self._paths, **options)
         if "where" in self._changes:
@@ -69,11 +65,6 @@ class Source:
 
 def _given(arguments: Namespace, names: Any) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _select(cohort: xr.Dataset, where: str) -> xr.Dataset:
@@ -94,8 +85,22 @@ def _select(cohort: xr.Dataset, where: str) -> xr.Dataset:
         raise InputError(f"Cannot evaluate --where {where!r}: {error}") from None
     if chosen.dtype != bool or chosen.shape != (len(table),):
         raise InputError(f'--where must be a comparison, such as "DX_GROUP == 1"; got {where!r}.')
+    _check_words(where, table)
     if not chosen.any():
         raise InputError(f"No subject matches --where {where!r}.")
     record = Record.of(cohort)
     record.note(f"Kept the {chosen.sum()} of {len(chosen)} subjects where {where}.")
     return cohort.isel(subject=chosen).assign_attrs(record.attrs())
+
+
+def _check_words(where: str, table: pd.DataFrame) -> None:
+    """A mistyped value would keep the very subjects that were to be held out."""
+    if ".str." in where or not re.search(r"[=!]=|\bin\b|isin", where):
+        return
+    known = {cell for cell in table.to_numpy(object).ravel() if isinstance(cell, str)}
+    folded = {cell.strip().lower(): cell for cell in known}
+    for _, word in re.findall(r"""(["'])(.+?)\1""", re.sub(r"`.*?`", "", where)):
+        if word not in known and (meant := folded.get(word.strip().lower())):
+            raise InputError(f"--where: no subject has the value {word!r}. Did you mean {meant!r}?")
+        if word not in known:
+            notify(f"--where: no subject has the value {word!r}.")

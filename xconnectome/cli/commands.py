@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import xconnectome as xc
+from xconnectome import schema
 from xconnectome.cli import terminal
-from xconnectome.cli.arguments import named_values
+from xconnectome.cli.arguments import column, named_values
 from xconnectome.cli.cohort import Source
 from xconnectome.errors import InputError
-from xconnectome.schema import check_result
 from xconnectome_cli import parser
 
 _DEMO = (
@@ -59,20 +59,30 @@ def demo(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    """Apply a saved model, and write a table or a store."""
+    """Apply a saved model or saved clusters, and write a table or a store."""
     from xconnectome.io.export import write_table
 
-    model = xc.open(arguments.fitted)
-    check_result(model, "model", "predict")
+    fitted = xc.open(arguments.fitted)
+    clusters = fitted.attrs.get("result") == "ktensors"
+    schema.check_result(fitted, "ktensors" if clusters else "model", "predict")
     with _cluster(arguments), TemporaryDirectory() as scratch:
-        cohort = Source(arguments).read(Path(scratch), like=model["predictor"].to_dataset())
-        known = model.attrs["target"] in cohort
-        predicted = (cohort.behavior.score if known else cohort.behavior.predict)(model)
-    terminal.show_prediction(predicted)
+        like = fitted if clusters else fitted["predictor"].to_dataset()
+        cohort = Source(arguments).read(Path(scratch), like)
+        if clusters:
+            distance = cohort.ktensors.distance(fitted)
+            predicted = distance.to_dataset().assign(label=distance.idxmin("cluster", skipna=False))
+            terminal.show_labels(predicted, fitted)
+        else:
+            roles = {"site": column(arguments.site), "groups": column(arguments.groups)}
+            scored, behavior = fitted.attrs["target"] in cohort, cohort.behavior
+            predicted = behavior.score(fitted, **roles) if scored else behavior.predict(fitted)
+            terminal.show_prediction(predicted)
     if arguments.output and Path(arguments.output).suffix in (".zarr", ".nc"):
         xc.save(predicted, arguments.output)
     else:
-        table = predicted.drop_dims("metric", errors="ignore").to_dataframe().reset_index()
+        table = predicted[schema.phenotype_names(predicted)].to_dataframe()
+        if clusters:
+            table = table.join(distance.to_pandas().add_prefix("distance_"))
         write_table(table, arguments.output or sys.stdout)
 
 

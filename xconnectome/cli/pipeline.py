@@ -1,7 +1,9 @@
 """The stages of `run`."""
 
+import json
 import re
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,16 +16,26 @@ from xconnectome.behavior.accessor import DEFAULT_MODELS
 from xconnectome.behavior.models import USING_CPC, share_options
 from xconnectome.behavior.validation import Validation
 from xconnectome.cli import terminal
-from xconnectome.cli.arguments import count_or_name, model_options, named_values, validation_options
+from xconnectome.cli.arguments import (
+    column,
+    count_or_name,
+    model_options,
+    named_values,
+    validation_options,
+)
 from xconnectome.cli.cohort import Source
 from xconnectome.cli.folder import Folder
 from xconnectome.cpc.accessor import count_components
 from xconnectome.engine.disk import DiskError
 from xconnectome.engine.scheduler import resident_bytes
 from xconnectome.errors import InputError, check_count, notify
+from xconnectome.grouping import group_names, read_groups
 from xconnectome.io.export import write_table
 
 _COHORT = "cohort.zarr"
+_ROLES = ("site", "motion", "groups")
+#: The models whose maps the report draws, and which are quick to fit again within sites.
+_MAPPED = ("blr", "svss", "subnetwork")
 
 
 class Pipeline:
@@ -39,9 +51,10 @@ class Pipeline:
         self._common, self._validation = model_options(arguments), validation_options(arguments)
         self._clusters = count_or_name(arguments.clusters)
         if self._clusters not in (None, "auto"):
-            check_count("--clusters", self._clusters, low=2)
+            check_count("--clusters, unless it is 'auto',", self._clusters, low=2)
         if (arguments.model or arguments.also_fit) and not self._targets:
             raise InputError("--model needs a --target to predict.")
+        self._roles = {name: column(getattr(arguments, name)) for name in _ROLES}
         self._key = ""
 
     def run(self, given: xr.Dataset | None = None) -> None:
@@ -98,6 +111,9 @@ class Pipeline:
             count_components(self._common["n_components"], cohort.sizes["roi"])
         if isinstance(self._clusters, int):
             check_count("--clusters", self._clusters, 2, cohort.sizes["subject"], "subjects")
+        for role in "site", "motion":
+            schema.find_role(cohort, role, self._roles[role])
+        read_groups(cohort, group_names(cohort, self._roles["groups"]))
         if self._targets:
             options = self._common | self._validation
             Validation(cohort, self._targets, self._scored, **options)
@@ -105,9 +121,8 @@ class Pipeline:
     def _subtypes(self, cohort: xr.Dataset) -> None:
         seed, accessor = self._arguments.seed, cohort.ktensors
         count = None if self._clusters == "auto" else self._clusters
-        selection = self._verdict(
-            "selection", (count, seed), partial(accessor.select, count, seed=seed)
-        )
+        select = partial(accessor.select, count, groups=self._roles["groups"], seed=seed)
+        selection = self._verdict("selection", (count, select.keywords), select)
         count = count or (1 if selection is None else int(selection.attrs["chosen"]))
         if count == 1:
             return
@@ -117,9 +132,8 @@ class Pipeline:
         print(
             f"Fitted {count} clusters, of {sizes} subjects; restarts agree at ARI {agreement:.2f}."
         )
-        self._verdict(
-            "importance", (count, seed), partial(accessor.importance, clusters, seed=seed)
-        )
+        importance = partial(accessor.importance, clusters, seed=seed, **self._roles)
+        self._verdict("importance", (count, importance.keywords), importance)
 
     def _verdict(self, name: str, parameters: Any, make: Any) -> Any:
         """A stage that the run can do without, where the cohort is too small or too bare."""
@@ -141,6 +155,8 @@ class Pipeline:
         cv = self._stage("cv", (wanted, self._scored, options), validate)
         write_table(cv.behavior.scores(), self.folder.path / "scores.csv")
         terminal.show_scores(cv)
+        site = json.loads(cv.attrs["parameters"])["site"]
+        mapped = site and site not in self._common["confounds"] and not self._arguments.no_report
         for target, name in zip(targets, _file_names(targets), strict=True):
             common = self._common | {"positive": self._common["positive"][target]}
             for model, own in self._models.items():
@@ -149,6 +165,9 @@ class Pipeline:
                 )
                 fit = partial(behavior.fit, target, **common, **own, **reuse)
                 self._stage(f"model_{name}_{model}", (target, common, own), fit)
+                if mapped and model in _MAPPED and site != target:
+                    maps = partial(_maps, fit, site)
+                    self._stage(f"maps_{name}_{model}", (target, common, own, site), maps)
             if self._arguments.by_rank:
                 ranked = common | self._validation | {"permutations": 0, "site": None}
                 self._stage(
@@ -156,6 +175,11 @@ class Pipeline:
                     (target, ranked),
                     partial(behavior.accuracy_by_rank, target, **ranked),
                 )
+
+
+def _maps(fit: Callable[..., xr.DataTree], site: str) -> xr.DataTree:
+    """A model's weights within sites, without the pointwise groups."""
+    return fit(site=site).drop_nodes(["log_likelihood", "posterior_predictive"])
 
 
 def _file_names(targets: list[str]) -> list[str]:

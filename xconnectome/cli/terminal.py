@@ -71,7 +71,7 @@ def show_scores(cv: xr.Dataset) -> None:
     for target, rows in table.groupby("target", sort=False):
         one = cv.sel(target=target) if "target" in cv.dims else cv
         wide = rows.pivot(index="model", columns="metric").loc[cv["model"].values]
-        shown = wide["score"][[m for m in _COLUMNS if m in wide["score"]]].rename(columns=_COLUMNS)
+        shown = _scores(wide["score"])
         metric = "auc" if "AUC" in shown else "r2"
         extras = {
             "gain": "gain",
@@ -83,11 +83,18 @@ def show_scores(cv: xr.Dataset) -> None:
                 shown[f"{_COLUMNS[metric]} {heading}"] = wide[name][metric]
         if "p_value" in wide:
             shown["p"] = wide["p_value"][metric]
+        shown["predicts"] = np.where(one["predicts"], "yes", "no")
         level = f", probability of {one['positive'].item()}" if one["positive"].item() else ""
         count = np.isfinite(one["observed"]).sum().item() // cv.sizes.get("repeat", 1)
         print(f"\n{target}{level}: {count} subjects, held-out scores")
-        print(_format(shown.rename_axis(index=None, columns=None)))
+        print(_format(shown))
         print(one["verdict"].item(), flush=True)
+
+
+def _scores(table: pd.DataFrame) -> pd.DataFrame:
+    """The metrics worth showing. For two levels, nearly every interval reaches both."""
+    shown = table[[m for m in _COLUMNS if m in table and not (m == "coverage" and "auc" in table)]]
+    return shown.rename(columns=_COLUMNS).rename_axis(index=None, columns=None)
 
 
 def _format(table: pd.DataFrame) -> str:
@@ -100,14 +107,24 @@ def show_prediction(predicted: xr.Dataset) -> None:
     target, level = predicted.attrs["target"], predicted.attrs.get("positive")
     what = f"the probability that {target} is {level}" if level else target
     log.info(f"Predicted {what} for {predicted.sizes['subject']} subjects.")
-    if "score" in predicted and predicted["score"].notnull().any():
-        rows = {
-            predicted.attrs["model"]: predicted["score"],
-            "training mean": predicted["mean_score"],
-        }
-        table = pd.DataFrame({name: scores.to_series() for name, scores in rows.items()}).T
-        table = table[[m for m in _COLUMNS if m in table]].rename(columns=_COLUMNS)
-        count = np.isfinite(predicted["observed"]).sum().item()
-        log.info(
-            f"Scores on the {count} who have a value:\n{_format(table.rename_axis(columns=None))}"
+    if "score" in predicted:
+        rows = {predicted.attrs["model"]: "score", "confounds": "confounds_score"}
+        rows["training mean"] = "mean_score"
+        table = pd.DataFrame(
+            {k: predicted[v].to_series() for k, v in rows.items() if v in predicted}
         )
+        count = np.isfinite(predicted["observed"]).sum().item()
+        log.info(f"Scores on the {count} who have a value and are new to the model:")
+        log.info(_format(_scores(table.T)))
+    if "verdict" in predicted:
+        log.info(predicted["verdict"].item())
+
+
+def show_labels(predicted: xr.Dataset, clusters: xr.Dataset) -> None:
+    """How the subjects fall among saved clusters, and how well they fit them."""
+    sizes = np.bincount(predicted["label"], minlength=clusters.sizes["cluster"])
+    here, there = (one["distance"].min("cluster").median().item() for one in (predicted, clusters))
+    log.info(
+        f"The clusters get {listing(sizes, 100)} subjects. The median distance to the nearest "
+        f"frame is {here:.4g}, against {there:.4g} for the subjects that the frames were fitted on."
+    )

@@ -74,12 +74,12 @@ class ConnectomeAccessor:
             return np.array(matrices)
         return Blocks.of(matrices).stack(_vectorize, discard_diagonal)
 
-    def plot_quality(self) -> "Figure":
+    def plot_quality(self, figure: "Figure | None" = None) -> "Figure":
         """Histograms of frames, rank and distance, from a cohort or from its quality report."""
         from xconnectome.connectome import plots
 
         is_report = self._ds.attrs.get("result") == "quality"
-        return plots.plot_quality(self._ds if is_report else self.quality())
+        return plots.plot_quality(self._ds if is_report else self.quality(), figure)
 
     def plot_matrix(self, subject: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """One subject's matrix, or the cohort's mean."""

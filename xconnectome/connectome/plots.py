@@ -1,6 +1,5 @@
 """Plots of a cohort's matrices and of its quality report."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -12,20 +11,21 @@ from xconnectome import plotting
 _MOST_TICKS = 40
 
 
-def plot_quality(report: xr.Dataset) -> Figure:
+def plot_quality(report: xr.Dataset, figure: Figure | None) -> Figure:
+    """A histogram of each measure, with the outlying subjects marked."""
     panels = {
         "n_frames": "Time points",
         "rank": f"Rank, of {report.attrs['n_regions']}",
         "distance": "Distance from the mean matrix",
     }
     shown = [name for name in panels if name in report]
-    figure = plt.figure(figsize=(3.2 * len(shown), 2.8), layout="constrained")
+    figure, grid = plotting.panels(figure, len(shown), 3, (3.2, 2.4))
     outlier = report["outlier"].values.astype(bool)
-    for ax, name in zip(figure.subplots(1, len(shown)), shown, strict=True):
+    for ax, name in zip(grid, shown, strict=True):
         values = report[name].values
         ax.hist(
             [values[~outlier], values[outlier]],
-            bins=_bins(values),
+            bins=_bins(values).tolist(),
             stacked=True,
             color=[plotting.COLOURS[0], plotting.COLOURS[5]],
             label=["Others", f"Outlying ({outlier.sum()})"],
@@ -33,7 +33,6 @@ def plot_quality(report: xr.Dataset) -> Figure:
         ax.set(xlabel=panels[name], ylabel="Subjects")
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=name != "distance", min_n_ticks=1))
         ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-        ax.spines[["top", "right"]].set_visible(False)
     if outlier.any():
         ax.legend(frameon=False)
     return figure
@@ -59,8 +58,7 @@ def plot_matrix(cohort: xr.Dataset, matrix: np.ndarray, title: str, ax: Axes | N
         for start in starts[1:]:
             ax.axhline(start - 0.5, color=plotting.GREY, linewidth=0.4)
             ax.axvline(start - 0.5, color=plotting.GREY, linewidth=0.4)
-    limit = abs(matrix - np.diag(matrix.diagonal())).max() or 1
-    image = ax.imshow(matrix, cmap=plotting.DIVERGING, vmin=-limit, vmax=limit)
+    image = plotting.show_matrix(ax, matrix)
     step = -(-len(ticks) // _MOST_TICKS)
     ax.set_xticks(ticks[::step], names[::step], rotation=90, fontsize=6)
     ax.set_yticks(ticks[::step], names[::step], fontsize=6)

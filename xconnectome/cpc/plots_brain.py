@@ -48,6 +48,7 @@ def _title(one: xr.Dataset) -> str:
     notes = {
         "explained": "explains {:.1%}",
         "inclusion_probability": "included {:.0%}",
+        "stability": "stability {:.2f}",
         "weight": "weight {:+.3g}",
     }
     note = [text.format(one[name].item()) for name, text in notes.items() if name in one]

@@ -16,7 +16,7 @@ from xconnectome.io import atlas as atlases
 from xconnectome.io import cohort
 from xconnectome.io.assemble import assemble
 from xconnectome.io.matrices import CONTENTS, FISHER_Z, examine, shared_content, standard_form
-from xconnectome.io.phenotypes import Phenotypes, Table, as_label
+from xconnectome.io.phenotypes import Matched, Phenotypes, Table, as_label
 from xconnectome.io.record import Record
 from xconnectome.io.scan import SERIES, Grid, Labels, Scan, check_regions
 from xconnectome.io.transforms import map_matrices
@@ -199,7 +199,7 @@ def _labels(values: Iterable[Any], count: int, what: str) -> Labels:
 
 def _subjects(
     subjects: Iterable[Any] | None, count: int, phenotypes: Table | None, id_column: str | None
-) -> tuple[Labels, Phenotypes | None, tuple[str, dict[str, int]] | None]:
+) -> tuple[Labels, Phenotypes | None, Matched | None]:
     """The IDs, the table and its row for each."""
     if not count:
         raise InputError("There are no subjects.")

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from xconnectome.errors import InputError, listing
+from xconnectome.errors import InputError, listing, option
 from xconnectome.io.phenotypes import as_label
 from xconnectome.io.record import Record
-from xconnectome.io.scan import Labels, check_regions, option, reading
+from xconnectome.io.scan import Labels, check_regions, reading
 from xconnectome.io.tables import Numbers, as_frame, read_sheets
 
 type Source = str | PathLike[str] | pd.DataFrame

@@ -10,7 +10,7 @@ import xarray as xr
 
 from xconnectome import schema
 from xconnectome.errors import InputError, listing
-from xconnectome.io.phenotypes import Phenotypes
+from xconnectome.io.phenotypes import Matched, Phenotypes
 from xconnectome.io.record import Record
 from xconnectome.io.transforms import map_matrices, partial_correlation
 from xconnectome.kernels import spd
@@ -109,7 +109,7 @@ def finish(
     record: Record,
     kind: str,
     table: Phenotypes | None,
-    matched: tuple[str, dict[str, int]] | None,
+    matched: Matched | None,
 ) -> xr.Dataset:
     """Join the phenotypes, attach the record, and make partial correlations if they are asked."""
     if table is not None and matched is not None:

@@ -15,6 +15,7 @@ import xarray as xr
 
 from xconnectome import schema
 from xconnectome.engine.blocks import block_length
+from xconnectome.engine.disk import writing
 from xconnectome.errors import InputError
 from xconnectome.io.record import Record
 
@@ -62,11 +63,9 @@ def export(obj: xr.Dataset | xr.DataTree | xr.DataArray, folder: str | PathLike[
     written = []
     for name, ds in groups.items():
         target = Path(folder).expanduser().joinpath(*map(_file_name, Path(name).parts))
-        try:
+        with writing(target):
             target.mkdir(parents=True, exist_ok=True)
             written += _export_group(ds, target)
-        except OSError as error:
-            raise InputError(f"Cannot write to {target}: {error.strerror}.") from error
     return written
 
 
@@ -106,9 +105,22 @@ def _parts(ds: xr.Dataset) -> Iterator[tuple[Hashable, pd.DataFrame | xr.DataArr
         yield "summary", pd.DataFrame([scalars])
     if left_out := Record.of(ds).exclusions:
         yield "exclusions", pd.DataFrame(left_out)
+    if "pattern" in ds and ds["pattern"].size < 2 * _MAX_ROWS:
+        yield "edges", edge_table(ds[["pattern", "weight_matrix"]])
     for name, array in ds.data_vars.items():
         if array.ndim > 1:
             yield name, _table_or_array(array)
+
+
+def edge_table(matrices: xr.Dataset) -> pd.DataFrame:
+    """Symmetric matrices as a row for each pair of regions, in falling size of the first one."""
+    first, second = np.triu_indices(matrices.sizes["roi"], 1)
+    labels, names = matrices["roi"].values, matrices.coords.get("roi_name", matrices["roi"]).values
+    columns = {"roi": labels[first], "roi2": labels[second]}
+    columns |= {"region": names[first], "region2": names[second]}
+    values = {str(name): one.values[first, second] for name, one in matrices.items()}
+    order = np.argsort(-abs(next(iter(values.values()))), kind="stable")
+    return pd.DataFrame(columns | values).take(order).reset_index(drop=True)
 
 
 def _table_or_array(array: xr.DataArray) -> pd.DataFrame | xr.DataArray:
@@ -123,7 +135,10 @@ def _table_or_array(array: xr.DataArray) -> pd.DataFrame | xr.DataArray:
     index = pd.MultiIndex.from_product([array[dim].values for dim in others], names=others)
     names = [f"{wide}_{x}" if array[wide].dtype.kind == "i" else x for x in array[wide].values]
     values = array.transpose(*others, wide).values.reshape(n_rows, len(names))
-    return pd.DataFrame(values, index, names)
+    table = pd.DataFrame(values, index, names)
+    if others == ["roi"] and "roi_name" in array.coords:
+        table.insert(0, "roi_name", array["roi_name"].values, allow_duplicates=True)
+    return table
 
 
 def _write_array(array: xr.DataArray, path: Path) -> None:

@@ -9,14 +9,14 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from xconnectome.errors import InputError, listing
+from xconnectome.errors import InputError, listing, option
 from xconnectome.io import containers
 from xconnectome.io.layouts import find_scans
 from xconnectome.io.layouts.homemade import NAME as HOMEMADE
 from xconnectome.io.layouts.homemade import TEXT_SUFFIXES
 from xconnectome.io.names import Hints
 from xconnectome.io.record import Record
-from xconnectome.io.scan import SERIES, Scan, option
+from xconnectome.io.scan import SERIES, Scan
 from xconnectome.schema import MAX_REGIONS
 
 Source = str | PathLike[str] | Iterable[str | PathLike[str]]

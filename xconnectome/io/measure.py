@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from xconnectome.errors import InputError, listing
+from xconnectome.errors import InputError, listing, option
 from xconnectome.io import matrices
-from xconnectome.io.scan import SERIES, Labels, Scan, Unreadable, check_regions, option
+from xconnectome.io.scan import SERIES, Labels, Scan, Unreadable, check_regions
 from xconnectome.kernels import spd
 
 MIN_FRAMES = 3

@@ -8,9 +8,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
-from xconnectome.errors import InputError
+from xconnectome.errors import InputError, option
 from xconnectome.io.phenotypes import Phenotypes
-from xconnectome.io.scan import Labels, option
+from xconnectome.io.scan import Labels
 
 #: The folders, the file's stem and any variable's name, outermost first.
 Name = tuple[str, ...]

@@ -10,13 +10,15 @@ import pandas as pd
 import xarray as xr
 
 from xconnectome import schema
-from xconnectome.errors import InputError, check_choice, listing
-from xconnectome.io import ids
+from xconnectome.errors import InputError, check_choice, listing, option
+from xconnectome.io import ids, sessions
 from xconnectome.io.record import Record
-from xconnectome.io.scan import option
+from xconnectome.io.sessions import Scans
 from xconnectome.io.tables import Numbers, as_frame, read_sheets
 
 type Table = str | PathLike[str] | pd.DataFrame
+#: The ID column, and the row of each subject or scan that has one.
+Matched = tuple[str, dict[str, int]]
 
 ID_NAME = re.compile(
     r"(src|scandir)?(participant|subject|subj|sbj|sub|patient|file)?s?(ids?|key|code|name|list|"
@@ -93,13 +95,25 @@ class Phenotypes:
         except InputError:
             return 0
 
-    def match(self, subjects: Sequence[str]) -> tuple[str, dict[str, int]]:
-        """The ID column, and the row of each subject who has one."""
+    def match(self, subjects: Sequence[str], scans: Scans | None = None) -> Matched:
+        """The ID column, and the row of each subject who has one.
+
+        Where the table has a row for each session, the rows are those of the `scans`.
+        """
         subjects = list(dict.fromkeys(subjects))
         named = self._named()
         found = self._matches(subjects, named)
         if not found and not self._id_column:
             found = self._matches(subjects, self._others(subjects, bool(named)))
+        visits = next(filter(sessions.is_session_name, self._frame), None)
+        if visits and any(matches.clashes for matches in found.values()):
+            scans = scans or sessions.in_names(subjects)
+            for name, matches in found.items():
+                found[name] = (
+                    sessions.match(scans, self._text(name), self._text(visits), visits)
+                    if matches.clashes
+                    else matches
+                )
         if not found:
             shown = named[0] if named else self._frame.columns[0] if self._given else _INDEX
             raise InputError(
@@ -124,12 +138,14 @@ class Phenotypes:
         agreeing = [name for name, other in found.items() if other.rows == best.rows]
         return max(agreeing, key=lambda name: len(set(self._text(name)))), best.rows
 
-    def join(
-        self, cohort: xr.Dataset, matched: tuple[str, dict[str, int]], record: Record
-    ) -> xr.Dataset:
+    def join(self, cohort: xr.Dataset, matched: Matched, record: Record) -> xr.Dataset:
         """Add each column, given `match` of all the subjects found, left out or not."""
         column, rows = matched
-        people = cohort["scan_of" if "scan_of" in cohort else "subject"].values.tolist()
+        names = cohort["subject"].values.tolist()
+        owners = cohort["scan_of"].values.tolist() if "scan_of" in cohort else names
+        people = [
+            name if name in rows else owner for name, owner in zip(names, owners, strict=True)
+        ]
         at = np.array([rows.get(person, len(self)) for person in people])
         record.note(f"Matched {self.name} to the subjects by {_called(column)}.")
         alone = list(dict.fromkeys(person for person in people if person not in rows))

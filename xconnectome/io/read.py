@@ -1,6 +1,5 @@
 """Read a cohort from files."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,9 +12,9 @@ import numpy as np
 import xarray as xr
 
 from xconnectome import schema
-from xconnectome.errors import InputError, check_choice, listing
+from xconnectome.errors import InputError, check_choice, listing, option
 from xconnectome.io import atlas as atlases
-from xconnectome.io import containers, ids, survey
+from xconnectome.io import containers, ids, sessions, survey
 from xconnectome.io import store as stores
 from xconnectome.io.assemble import Groups, assemble
 from xconnectome.io.cohort import ASKED, SERIES_KINDS, check_share, finish, with_regions
@@ -25,7 +24,7 @@ from xconnectome.io.matrices import CONTENTS
 from xconnectome.io.names import Hints
 from xconnectome.io.phenotypes import Phenotypes, Table, as_label
 from xconnectome.io.record import Record
-from xconnectome.io.scan import SERIES, Grid, Scan, option
+from xconnectome.io.scan import SERIES, Grid, Scan
 
 RUNS = ("combine", "by_session", "separate")
 _RUNS_END_TO_END = 4  # at most, as in HCP
@@ -92,7 +91,7 @@ def read_cohort(
     known, drop = None if atlas is None else atlases.load_atlas(atlas), _list(drop_regions)
 
     with containers.remembering():
-        if path := _saved(source):
+        if path := saved_at(source):
             ds = _from_store(path, kind, table, known, drop)
         else:
             record = Record()
@@ -101,8 +100,12 @@ def read_cohort(
             scans = _identified(
                 choose_scans(paths, hints, _list(select), content, record), hints, record
             )
-            matched = table.match([scan.subject for scan in scans]) if table else None
             groups = _grouped(survey.settle(scans, time_axis, known, record), runs)
+            visits = {
+                name: (own[0].subject, {sessions.session_of(scan.run) for scan in own})
+                for name, own in groups.items()
+            }
+            matched = table.match([scan.subject for scan in scans], visits) if table else None
             ds = assemble(
                 groups,
                 record,
@@ -127,7 +130,7 @@ def input_files(source: Source, phenotypes: Table | None = None, **options: Any)
     """The files that `read_cohort` would read, given the same arguments, side files included."""
     given = options.get
     others = _other_files(phenotypes, given("atlas"), given("subjects"))
-    if path := _saved(source):
+    if path := saved_at(source):
         return [*(sorted(x for x in path.rglob("*") if x.is_file()) or [path]), *others]
     table = None if phenotypes is None else Phenotypes(phenotypes, given("id_column"))
     hints = _hints(given("id_pattern"), given("subjects"), given("stack_axis"), table)
@@ -189,9 +192,10 @@ def _from_store(
     if table is None:
         return ds.assign_attrs(record.attrs())
     people = ds["scan_of" if "scan_of" in ds else "subject"].values.tolist()
+    visits = sessions.in_names(ds["subject"].values.tolist(), people)
     people += [entry["name"] for entry in record.exclusions if entry["what"] == "subject"]
     record.unmatched = []
-    return finish(ds, record, ds.attrs["kind"], table, table.match(list(map(str, people))))
+    return finish(ds, record, ds.attrs["kind"], table, table.match(list(map(str, people)), visits))
 
 
 def _other_files(phenotypes: object, atlas: atlases.Source | None, subjects: object) -> list[Path]:
@@ -204,7 +208,7 @@ def _list(values: str | Sequence[Any] | None) -> list[str]:
     return [part.strip() for value in given for part in str(value).split(",") if part.strip()]
 
 
-def _saved(source: Source) -> Path | None:
+def saved_at(source: Source) -> Path | None:
     """The store that `source` is, or is named like."""
     if isinstance(source, list | tuple) and len(source) == 1:
         source = source[0]
@@ -220,8 +224,9 @@ def _grouped(scans: list[Scan], runs: str) -> Groups:
         scans = [run for scan in scans for run in _single_runs(scan)]
     groups = defaultdict(list)
     for scan in scans:
-        session = "_".join(re.findall(r"(?:ses|visit|wave)[^_]*(?:_\d+)?", scan.run, re.IGNORECASE))
-        part = {"combine": "", "by_session": session, "separate": scan.run}[runs]
+        part = {"combine": "", "by_session": sessions.session_of(scan.run), "separate": scan.run}[
+            runs
+        ]
         groups[f"{scan.subject}_{part}" if part else scan.subject].append(scan)
     return dict(groups)
 

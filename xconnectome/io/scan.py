@@ -69,12 +69,6 @@ class Scan:
     numbered: bool = False
 
 
-def option(name: str, value: object = None) -> str:
-    """An option of `read_cohort`, as both Python and the command line spell it."""
-    flag = name.replace("_", "-")
-    return f"{name}= (--{flag})" if value is None else f"{name}={value!r} (--{flag} {value})"
-
-
 def check_regions(n_regions: int, name: str) -> None:
     """Refuse more regions than the limit, before a matrix is allocated."""
     if n_regions > MAX_REGIONS:

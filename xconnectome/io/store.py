@@ -10,15 +10,13 @@ from typing import Any
 
 import xarray as xr
 
-from xconnectome.engine.disk import DiskError, locked
+from xconnectome.engine.disk import DiskError
 from xconnectome.errors import InputError, listing
 from xconnectome.io.store_blocks import write_matrices
 from xconnectome.io.store_encoding import Layout, decode, dumps, encode, loads, stored_names
 from xconnectome.io.store_reader import open_matrices
 from xconnectome.io.store_replace import files, recover, replacing
 from xconnectome.schema import MATRIX_DIMS
-
-__all__ = ["FORMAT", "is_store", "locked", "open", "save"]
 
 FORMAT = 1
 _FORMAT_ATTR, _LAYOUT_ATTR = "xconnectome_format", "xconnectome_layout"

@@ -13,9 +13,9 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from xconnectome.errors import InputError
+from xconnectome.errors import InputError, option
 from xconnectome.io.containers import suffix
-from xconnectome.io.scan import option, reading
+from xconnectome.io.scan import reading
 from xconnectome.io.text import decode, open_binary
 
 MAX_TABLE_BYTES = 2**28

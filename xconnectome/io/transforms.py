@@ -56,8 +56,8 @@ def transformed(
 
 def check_shrinkage(shrinkage: object) -> float:
     """The share by which each matrix moves towards its mean variance times the identity."""
-    if not isinstance(shrinkage, Real) or not 0 <= float(shrinkage) <= 1:
-        raise InputError(f"shrinkage must be a number from 0 to 1; got {shrinkage!r}.")
+    if not isinstance(shrinkage, Real) or not 0 <= float(shrinkage) < 1:
+        raise InputError(f"shrinkage must be a number from 0 up to, but not, 1; got {shrinkage!r}.")
     return float(shrinkage)
 
 

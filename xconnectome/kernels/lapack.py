@@ -33,7 +33,7 @@ def _pointer(value: bytes | int | float | np.ndarray) -> Any:
         return value.ctypes.data
     if isinstance(value, bytes):
         return value
-    return ctypes.byref((ctypes.c_double if isinstance(value, float) else ctypes.c_int)(value))
+    return ctypes.byref(ctypes.c_double(value) if isinstance(value, float) else ctypes.c_int(value))
 
 
 class Tridiagonal:

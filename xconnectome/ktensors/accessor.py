@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from xconnectome import schema
+from xconnectome.grouping import Names
 from xconnectome.ktensors import baselines, geometry, selection, summary
 from xconnectome.ktensors.fit import MAX_ITER, fit
 
@@ -74,6 +75,7 @@ class KTensorsAccessor:
         n_init: int = 2,
         n_splits: int = 3,
         max_subjects: int | None = None,
+        groups: Names = "auto",
         seed: int = 0,
     ) -> xr.Dataset:
         """Choose the number of clusters, by fitting halves of the cohort and of a unimodal null.
@@ -86,6 +88,8 @@ class KTensorsAccessor:
             n_splits: Random splits into halves, of the cohort and of as many null cohorts.
             max_subjects: A larger cohort is sampled, since the null is made in memory. By
                 default 2,000, or as many as fill 512 MiB in float32, but at least 200.
+            groups: Columns whose equal values stay in one half. ``"auto"`` finds families and
+                repeated scans.
             seed: Seed of the splits, the nulls and the starts.
 
         Returns:
@@ -97,7 +101,7 @@ class KTensorsAccessor:
             ``verdict`` says so in words.
         """
         return selection.select(
-            self._ds, n_clusters, n_components, center, n_init, n_splits, max_subjects, seed
+            self._ds, n_clusters, n_components, center, n_init, n_splits, max_subjects, groups, seed
         )
 
     def importance(
@@ -105,6 +109,9 @@ class KTensorsAccessor:
         clusters: Labels,
         variables: Sequence[str] | str | None = None,
         *,
+        site: str | None = "auto",
+        motion: str | None = "auto",
+        groups: Names = "auto",
         n_trees: int = 200,
         permutations: int = 19,
         fdr: float = 0.05,
@@ -115,6 +122,9 @@ class KTensorsAccessor:
         Args:
             clusters: The result of `fit`, `predict` or `baseline`.
             variables: The columns to use; by default all but identifiers.
+            site: The site column. ``"auto"`` finds it by its name, and None ignores it.
+            motion: The column of head motion, likewise.
+            groups: Columns that tie subjects together. No tree is judged on a group that it saw.
             n_trees: Trees in each random forest.
             permutations: Forests fitted to shuffled labels, for the null.
             fdr: The false-discovery rate of the per-variable tests.
@@ -131,7 +141,8 @@ class KTensorsAccessor:
         from xconnectome.ktensors.importance import importance
 
         ds, labels = summary.labelled(self._ds, clusters, "ktensors.importance")
-        return importance(ds, labels, variables, n_trees, permutations, fdr, seed)
+        roles = {"site": site, "motion": motion}
+        return importance(ds, labels, variables, roles, groups, n_trees, permutations, fdr, seed)
 
     def baseline(
         self,

@@ -25,21 +25,20 @@ class Column(NamedTuple):
 
 
 def usable_columns(
-    ds: xr.Dataset, names: Sequence[str] | None
+    ds: xr.Dataset, names: Sequence[str] | None, roles: dict[str, str]
 ) -> tuple[dict[str, Column], dict[str, str]]:
     """The columns to compare, and why each of the others is left out.
 
     A column that is asked for by name is never taken for an identifier. Site and motion are
     always there, so that clusters which follow them show.
     """
-    site, motion = (schema.find_role(ds, role) for role in ("site", "motion"))
-    kept = [*(names or ()), *filter(None, (site, motion))]
+    kept = [*(names or ()), *roles.values()]
     columns, reasons = {}, {}
     for name in dict.fromkeys(schema.phenotype_names(ds) if names is None else kept):
         values = schema.phenotype(ds, name)
         present = ~schema.is_missing(values)
         levels, codes = np.unique(values[present], return_inverse=True)
-        categorical = values.dtype.kind != "f" or name == site
+        categorical = values.dtype.kind != "f" or name == roles.get("site")
         if present.sum() < 2 * FEWEST:
             reasons[name] = "too few values"
         elif len(levels) < 2:

@@ -15,7 +15,7 @@ from xconnectome.kernels.project import fix_signs
 from xconnectome.ktensors import starts
 from xconnectome.ktensors.agreement import adjusted_rand
 from xconnectome.ktensors.centers import CENTERS
-from xconnectome.ktensors.geometry import distances_from_shares
+from xconnectome.ktensors.geometry import distances_from_shares, shares
 from xconnectome.ktensors.lloyd import iterate
 
 MAX_ITER = 300
@@ -44,11 +44,13 @@ def fit(
     seed = check_count("seed", seed, 0)
 
     blocks = Blocks.of_cohort(ds)
-    runs = restarts(blocks, n_clusters, init=init, seed=seed, **settings)
+    single = settings["n_init"] == 1  # among several starts, only the best needs all its distances
+    runs = restarts(blocks, n_clusters, init=init, seed=seed, every_share=single, **settings)
     best = best_run(runs)
     order = np.arange(n_clusters) if given else by_size(best["label"], n_clusters)
     labels, frames = np.argsort(order)[best["label"]], fix_signs(best["basis"][order])
-    distance = distances_from_shares(blocks, frames, best["share"][:, order])
+    captured = best["share"][:, order] if single else shares(blocks, frames)
+    distance = distances_from_shares(blocks, frames, captured)
     agreement = np.array([adjusted_rand(run["label"], labels) for run in runs])
     others = [value for value, run in zip(agreement, runs, strict=True) if run is not best]
     if not best["converged"]:
@@ -147,26 +149,24 @@ def _restart(
     n_components: int,
     center: str,
     max_iter: int,
+    every_share: bool = False,
 ) -> Arrays:
     rng = np.random.default_rng([seed, restart + 1])
     shape = n_clusters, n_components
     with serial_blas:
+        quick, lazy = "moment" if center == "least_squares" else center, summary is not None
         if summary is None:
-            labels = (
-                rng.integers(0, n_clusters, blocks.n_subjects) if isinstance(init, str) else init
-            )
-            return iterate(blocks, labels, *shape, center, max_iter)
-        quick = "moment" if center == "least_squares" else center
-        if restart % 3 == 0:
+            drawn = isinstance(init, str)
+            labels = rng.integers(0, n_clusters, blocks.n_subjects) if drawn else init
+        elif restart % 3 == 0:
             labels = starts.searched_start(summary, *shape, quick, rng)
         elif restart % 3 == 1:
             labels = starts.exemplar_start(blocks, *shape, rng)
         else:
             labels = starts.spectral_start(summary, n_clusters, rng)
-        if center == quick:
-            return iterate(blocks, labels, *shape, center, max_iter, lazy=True)
-        labels = iterate(blocks, labels, *shape, quick, MAX_ITER, lazy=True)["label"]
-        return iterate(blocks, labels, *shape, center, max_iter)
+        if lazy and center != quick:
+            labels, lazy = iterate(blocks, labels, *shape, quick, MAX_ITER, lazy)["label"], False
+        return iterate(blocks, labels, *shape, center, max_iter, lazy, every_share)
 
 
 def _partition(init: Any, ds: xr.Dataset, n_clusters: int) -> np.ndarray:

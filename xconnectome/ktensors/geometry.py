@@ -18,11 +18,11 @@ from xconnectome.kernels.frames import as_panels, captured_shares, frame_forms
 _CANCELLED = 1e-5
 
 
-def shares(blocks: Blocks, frames: np.ndarray) -> np.ndarray:
+def shares(blocks: Blocks, frames: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """‖λ‖² / ‖Γ‖² in each of `frames` (frame, roi, component): (subject, frame)."""
     shape = blocks.n_subjects, len(frames)
     each = [blocks.squared_norms, np.ones(shape, bool), np.zeros(shape)]
-    return blocks.stack(captured_shares, as_panels(frames), each=each)
+    return blocks.stack(captured_shares, as_panels(frames, dtype), each=each)
 
 
 def distances_from_shares(blocks: Blocks, frames: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
-from sklearn.ensemble import RandomForestClassifier
+from sklearn import config_context
+from sklearn.tree import DecisionTreeClassifier
 
 from xconnectome import grouping, schema
 from xconnectome.engine.checkpoint import Arrays
 from xconnectome.engine.tasks import Tasks
-from xconnectome.errors import InputError, check_count, listing
+from xconnectome.errors import InputError, check_count, listing, option
 from xconnectome.kernels.forest import Tree, permutation_drops
 from xconnectome.ktensors.association import association, false_discovery_rates
 from xconnectome.ktensors.columns import FEWEST, Column, usable_columns
@@ -23,6 +24,8 @@ def importance(
     ds: xr.Dataset,
     labels: np.ndarray,
     variables: Sequence[str] | str | None,
+    given: dict[str, str | None],
+    groups: grouping.Names,
     n_trees: int,
     permutations: int,
     fdr: float,
@@ -39,7 +42,10 @@ def importance(
         raise InputError(f"Importance needs two clusters of {FEWEST} subjects or more.")
     ds = ds.drop_vars("connectivity").isel(subject=large).compute()
     labels = np.unique(labels[large], return_inverse=True)[1]
-    columns, left_out = usable_columns(ds, [variables] if isinstance(variables, str) else variables)
+    roles = {role: name for role in given if (name := schema.find_role(ds, role, given[role]))}
+    lacking = [role for role in given if given[role] and role not in roles]
+    asked = None if variables is None else grouping.as_list(variables)
+    columns, left_out = usable_columns(ds, asked, roles)
     if not columns:
         reasons = listing(f"{name} ({reason})" for name, reason in left_out.items())
         raise InputError(
@@ -50,14 +56,14 @@ def importance(
     # A tree uses only the order of a variable's values, and ranks survive float32.
     table = np.column_stack([_dense_ranks(column.values) for column in columns.values()])
     jobs = [{"shuffle": i, "n_trees": n_trees, "seed": seed} for i in range(permutations + 1)]
-    groups = grouping.read_groups(ds, grouping.group_names(ds))
-    found, *nulls = Tasks(table, labels, groups).map(_forest, jobs, "Importance")
+    units = grouping.read_groups(ds, grouping.group_names(ds, groups))
+    found, *nulls = Tasks(table, labels, units).map(_forest, jobs, "Importance")
     null = np.array([run["importance"] for run in nulls])
     null_accuracy = np.array([run["accuracy"] for run in nulls])
     # Against each shuffle's largest importance, which allows for the number of variables.
     forest_p = _p_value(found["importance"], null.max(axis=1))
 
-    roles = {role: name for role in _ROLES if (name := schema.find_role(ds, role)) in columns}
+    roles = {role: name for role, name in roles.items() if name in columns}
     effect, p_value = _tests(columns, labels, [])
     q_value = false_discovery_rates(p_value)
     adjusted_q = false_discovery_rates(_tests(columns, labels, list(roles.values()))[1])
@@ -88,7 +94,7 @@ def importance(
         roles=json.dumps(roles),
         follows=json.dumps(list(follows)),
         left_out=json.dumps(left_out),
-        verdict=_verdict(result, roles, follows, fdr),
+        verdict=_verdict(result, roles, follows, fdr) + _unchecked(lacking),
     )
 
 
@@ -99,26 +105,25 @@ def _forest(
     rng = np.random.default_rng([seed, shuffle])
     if shuffle:
         labels = labels[grouping.permutations(1, groups, np.zeros_like(groups), rng)[:, 0]]
-    forest = RandomForestClassifier(
-        n_trees,
-        min_samples_leaf=3,
-        max_samples=min(len(labels) // 2, 1000),
-        random_state=rng.integers(2**31),
-    )
     weights = 1 / np.bincount(labels)[labels]
-    forest.fit(table, labels, sample_weight=weights / weights.mean())
     votes = np.zeros((len(labels), labels.max() + 1))
     drops, judged = np.zeros(table.shape[1]), 0.0
-    for estimator, seen in zip(forest.estimators_, forest.estimators_samples_, strict=True):
-        rows = np.flatnonzero(~np.isin(groups, groups[seen]))
-        tree = Tree.of(estimator.tree_)
+    # RandomForestClassifier spends longer on copying and checking each tree than on growing it.
+    state, size = np.random.RandomState(rng.integers(2**31)), min(len(labels) // 2, 1000)
+    learner = DecisionTreeClassifier(min_samples_leaf=3, max_features="sqrt", random_state=state)
+    for sample in rng.choice(len(labels), (n_trees, size), p=weights / weights.sum()):
+        seen, counts = np.unique(sample, return_counts=True)
+        with config_context(skip_parameter_validation=True):
+            learner.fit(table[seen], labels[seen], counts, check_input=np.isnan(table[seen]).any())
+        rows = np.flatnonzero(np.bincount(groups[seen], minlength=len(groups))[groups] == 0)
+        tree = Tree.of(learner.tree_, np.eye(votes.shape[1])[learner.classes_])
         donors = rng.permutation(len(rows))
         leaves, drop = permutation_drops(tree, table[rows], labels[rows], weights[rows], donors)
         votes[rows] += tree.value[leaves]
         drops += drop
         judged += weights[rows].sum()
     if not (voted := votes.any(axis=1)).any():
-        raise InputError("The families are too few to hold any out. Drop the family column.")
+        raise InputError("The families are too few to hold any out. Pass groups=None.")
     accuracy = np.average((votes.argmax(axis=1) == labels)[voted], weights=weights[voted])
     return {"importance": drops / judged, "accuracy": np.array(accuracy)}
 
@@ -174,3 +179,11 @@ def _verdict(result: xr.Dataset, roles: dict[str, str], follows: dict[str, str],
         checked = " or ".join(_ROLES[role] for role in roles)
         sentences.append(f"The clusters show no link to {checked}.")
     return " ".join(sentences)
+
+
+def _unchecked(roles: list[str]) -> str:
+    what, options = " or ".join(map(_ROLES.__getitem__, roles)), " and ".join(map(option, roles))
+    words = (
+        f" No column of {what} was found, so the clusters may follow that: name it with {options}."
+    )
+    return words if roles else ""

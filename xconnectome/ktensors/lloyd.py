@@ -30,11 +30,13 @@ def iterate(
     center: str,
     max_iter: int,
     lazy: bool = False,
+    every_share: bool = False,
 ) -> Arrays:
     """Go from the partition `labels` to a fixed point, or else to the best state on the way.
 
     A `lazy` run looks only at the subjects that are likely to move. Its path may differ from the
-    full iteration's, but it too stops only when a whole pass in float64 moves nobody.
+    full iteration's, but it too stops only when a whole pass moves nobody. Each subject's share in
+    its own frame ends in float64, and with `every_share` so do the others.
 
     Returns:
         ``label``, ``basis``, ``share`` (subject, cluster), ``loss``, ``n_iter``, ``converged``.
@@ -62,8 +64,7 @@ def iterate(
             shares.estimate(centers.frames, shares.at_risk(labels) if lazy else shares.stale)
             moved = shares.assign(labels)
             if np.array_equal(moved, labels):
-                shares.settle(centers.frames)
-                moved = shares.assign(labels)
+                moved = shares.finish(centers.frames, labels, every_share)
                 converged = np.array_equal(moved, labels) and bool(centers.settled.all())
             labels = moved
             if (loss := shares.loss(labels)) < least:
@@ -73,8 +74,7 @@ def iterate(
     if not converged:
         labels, frames = best
         shares = _Shares(blocks, n_clusters)
-        shares.settle(frames)
-        labels = shares.assign(labels)
+        labels = shares.finish(frames, labels, every_share)
     return {
         "label": labels,
         "basis": frames,
@@ -123,12 +123,27 @@ class _Shares:
         self._compute(frames, wanted, np.float32)
         if (measured := wanted & np.isfinite(self._age)).sum() >= 30:
             self._rate = np.mean((self.values - before)[measured] ** 2 / self._age[measured])
-        self._age[wanted] = 0
+        self._settle_ties(frames, wanted)
+
+    def finish(self, frames: np.ndarray, labels: np.ndarray, every: bool) -> np.ndarray:
+        """Bring all shares up to date, and `assign`. Own shares, or `every` one, end in float64."""
+        if every:
+            self._settle(frames, np.ones_like(self._exact))
+        else:
+            stale = self.stale
+            self._compute(frames, stale, np.float32)
+            self._settle_ties(frames, stale)
+        labels = self.assign(labels)
+        self._settle(frames, labels[:, None] == np.arange(len(frames)))
+        return labels
+
+    def _settle_ties(self, frames: np.ndarray, estimated: np.ndarray) -> None:
+        self._age[estimated] = 0
         rounding = 4 * np.finfo(np.float32).eps * (self._blocks.n_regions + 8)
         leading = self.values >= self.values.max(axis=1, keepdims=True) - rounding
-        self.settle(frames, leading & (leading.sum(axis=1, keepdims=True) > 1))
+        self._settle(frames, leading & (leading.sum(axis=1, keepdims=True) > 1))
 
-    def settle(self, frames: np.ndarray, wanted: np.ndarray | bool = True) -> None:
+    def _settle(self, frames: np.ndarray, wanted: np.ndarray) -> None:
         """Bring shares up to date in float64."""
         wanted = wanted & ~self._exact
         self._compute(frames, wanted, np.float64)

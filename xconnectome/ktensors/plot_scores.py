@@ -40,6 +40,10 @@ def plot_selection(table: xr.Dataset, figure: Figure | None) -> Figure:
                 ax.plot(counts, middle, style, color=colour, ms=4, label=legend, clip_on=False)
         ax.axvline(chosen, color=COLOURS[1], lw=6, alpha=0.4, zorder=0, label=f"Chosen: {chosen}")
         ax.set(xlabel="Number of clusters", ylabel=label, xticks=counts[:: -(-len(counts) // 12)])
+    for ax, test in zip(
+        grid, ("below the null", "as high as the null", "below the line"), strict=True
+    ):
+        ax.set_title(f"Clusters must be {test}", fontsize=9)
     grid[1].set_ylim(min(0, grid[1].get_ylim()[0]), 1.05)
     limit = grid[2].axhline(VALLEY, color="black", ls=":", label="A clear gap is below this")
     grid[2].set_ylim(bottom=0)

@@ -20,7 +20,7 @@ from xconnectome.engine.checkpoint import Arrays
 from xconnectome.engine.tasks import Tasks
 from xconnectome.engine.threads import run_alone
 from xconnectome.errors import InputError, check_count, log
-from xconnectome.grouping import group_names, read_groups
+from xconnectome.grouping import Names, group_names, read_groups
 from xconnectome.ktensors.agreement import adjusted_rand, matching
 from xconnectome.ktensors.fit import best_run, check_clusters, check_settings, restarts
 from xconnectome.ktensors.geometry import shares
@@ -47,6 +47,7 @@ def select(
     n_init: int,
     n_splits: int,
     max_subjects: int | None,
+    groups: Names,
     seed: int,
 ) -> xr.Dataset:
     """See `KTensorsAccessor.select`."""
@@ -59,8 +60,8 @@ def select(
     if check_count("max_subjects", max_subjects, 4) < ds.sizes["subject"]:
         log.info("Choosing the number of clusters on %d subjects drawn at random", max_subjects)
         ds = ds.isel(subject=np.sort(rng.choice(ds.sizes["subject"], max_subjects, replace=False)))
-    groups = read_groups(ds, group_names(ds))
-    halves = [_halves(groups, rng) for _ in range(n_splits)]
+    units = read_groups(ds, names := group_names(ds, groups))
+    halves = [_halves(units, rng) for _ in range(n_splits)]
     counts = _counts(n_clusters, int(min(min(half.sum(), (~half).sum()) for half in halves)))
 
     jobs = [
@@ -101,6 +102,7 @@ def select(
         n_clusters=counts,
         n_splits=n_splits,
         n_subjects=ds.sizes["subject"],
+        groups=names,
         seed=seed,
         **settings,
     )
@@ -172,11 +174,14 @@ def _shares_by_count(
     blocks: Blocks, training: np.ndarray, counts: list[int], seed: int, settings: dict[str, Any]
 ) -> list[np.ndarray]:
     """Every subject's shares in the frames fitted on `training`, for each number of clusters."""
-    fitted = blocks.take(training)
+    fitted, held_out = blocks.take(training), blocks.take(~training)
     everyone = np.zeros(fitted.n_subjects, int)
     runs = [iterate(fitted, everyone, 1, settings["n_components"], settings["center"], _MAX_ITER)]
     runs += [best_run(restarts(fitted, k, "auto", seed=seed, **settings)) for k in counts[1:]]
-    return [shares(blocks, run["basis"]) for run in runs]
+    found = [np.empty((len(training), count)) for count in counts]
+    for values, run in zip(found, runs, strict=True):
+        values[training], values[~training] = run["share"], shares(held_out, run["basis"])
+    return found
 
 
 def _gaussian_like(blocks: Blocks, rng: np.random.Generator) -> Blocks:

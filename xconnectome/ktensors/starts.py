@@ -78,7 +78,7 @@ def exemplar_start(
     for k in range(n_clusters):
         chosen = np.arange(count) == rng.choice(count, p=weights / weights.sum())
         frame = eigenframe(blocks.take(chosen).mean(), n_components)
-        captured[k] = shares(blocks, frame[None])[:, 0]
+        captured[k] = shares(blocks, frame[None], np.float32)[:, 0]
         weights = (1 - captured.max(axis=0)) ** 4 + 1e-40
     return captured.argmax(axis=0)
 

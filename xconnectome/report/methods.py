@@ -126,7 +126,7 @@ def _prediction(run: Run) -> list[str]:
     if used["site"]:
         sentences.append(
             f"Each model was also fitted with {used['site']} as a confound, and judged by its "
-            "gain within sites."
+            "lead, within sites, over the best of the baselines."
         )
     sentences.append("Intervals on scores come from a bootstrap of the held-out subjects.")
     if used["permutations"]:

@@ -12,6 +12,8 @@ from xconnectome.behavior.summary import headline_metric
 from xconnectome.report.manifest import Run
 from xconnectome.report.section import Section, counted
 
+_EDGES = 10
+
 
 def target_section(run: Run, cv: xr.Dataset, number: int, detailed: bool) -> Section:
     """The section for the `number`th target, which is the only one in `cv`."""
@@ -34,7 +36,7 @@ def target_section(run: Run, cv: xr.Dataset, number: int, detailed: bool) -> Sec
     section.figure(
         f"{stem}-comparison",
         "The models against the mean predictor",
-        "Bars are 95% intervals. A model predicts where its gain over the strictest baseline, "
+        "Bars are 95% intervals. A model predicts where its lead over the best baseline, "
         "on the right, is clearly above zero.",
         cv.behavior.plot_comparison,
     )
@@ -52,7 +54,8 @@ def target_section(run: Run, cv: xr.Dataset, number: int, detailed: bool) -> Sec
             "The subnetwork model, cut to its leading subnetworks within each fold.",
             run[name].behavior.plot_ranks,
         )
-    stores = {run.attrs[name]["model"]: name for name in run.of_target(target, "model_")}
+    names = [*run.of_target(target, "model_"), *run.of_target(target, "maps_")]
+    stores = {run.attrs[name]["model"]: name for name in names}
     if not detailed:
         section.text(
             "With this many targets, only the best predicted have their models drawn. For this "
@@ -60,7 +63,7 @@ def target_section(run: Run, cv: xr.Dataset, number: int, detailed: bool) -> Sec
         )
         return section
     if level := cv["positive"].item():
-        section.text(f"For the weights below, {level} is coded 1 and {cv['negative'].item()} is 0.")
+        section.text(f"Below, a positive weight goes with {target} being {level}.")
     compared = next((name for name in ("blr", "svss", "joint", "subnetwork") if name in stores), "")
     for model, name in stores.items():
         if model in {compared, "svss", "joint", "subnetwork"}:
@@ -68,7 +71,10 @@ def target_section(run: Run, cv: xr.Dataset, number: int, detailed: bool) -> Sec
                 section.text(f"The {model} model was fitted, but not scored on held-out subjects.")
             elif not cv["predicts"].sel(model=model):
                 words = f"The {model} model does not predict: its figures below may show only noise"
-                section.text(words + " or site" * ("site_score" in cv) + ".", True)
+                section.text(words + ".", True)
+            if site := "site_score" in cv and run.parameters("cv")["site"]:
+                how = "with" if site in run.parameters(name)["confounds"] else "without"
+                section.text(f"The {model} figures are from a fit {how} {site} as a confound.")
             _add_model(section, f"{stem}-{model}", run[name], model == compared)
     return section
 
@@ -90,7 +96,9 @@ def _score_table(cv: xr.Dataset) -> pd.DataFrame:
             table[METRIC_NAMES[metric]] = column(metric, interval=metric == headline)
     for name, title in {"gain": "over confounds", "gain_within_sites": "within sites"}.items():
         if name in rows and headline in rows.index:
-            table[f"Gain {title}"] = column(headline, name, interval=True)
+            table[f"Gain {title}"] = column(headline, name)
+    if {"gain", "site_score"} & set(rows) and headline in rows.index:
+        table["Over the best baseline"] = column(headline, "margin", interval=True)
     if "p_value" in rows:
         table["p"] = rows.loc["rmse", "p_value"].map("{:.3g}".format)
     table["Predicts"] = np.where(cv["predicts"], "yes", "no")
@@ -151,3 +159,7 @@ def _add_model(section: Section, stem: str, model: xr.DataTree, compared: bool) 
             "The pattern shows how each edge varies with the prediction (Haufe et al. 2014). The "
             "weights also cancel noise, so a large weight need not mark an edge that matters.",
         )
+        edges = plots.edges().head(_EDGES)[["region", "region2", "pattern"]]
+        edges = edges.assign(pattern=edges["pattern"].map("{:.3g}".format))
+        edges.columns = ["Region", "Region", "Pattern"]
+        section.table("The strongest edges of the pattern. xconnectome export lists all.", edges)

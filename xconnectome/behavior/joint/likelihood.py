@@ -9,6 +9,7 @@ from xconnectome.cpc.solver import solve
 from xconnectome.engine.blocks import Blocks
 from xconnectome.engine.scheduler import resident_bytes
 from xconnectome.errors import InputError, check_choice, log, notify
+from xconnectome.io.transforms import DEFAULT_SHRINKAGE, check_shrinkage
 from xconnectome.kernels import spd
 from xconnectome.kernels.joint_model import Data
 from xconnectome.kernels.project import quadratic_forms, times_basis
@@ -18,7 +19,7 @@ INDEFINITE = (
     "The joint model needs positive semi-definite matrices, and some of these are not. "
     "Raise their eigenvalues with shrinkage=0.01."
 )
-#: Added to every matrix, as a share of its mean eigenvalue, so that the residual stays positive.
+#: The least shrinkage, so that the residual stays positive.
 _RIDGE = 1e-5
 _DOF_RANGE = (2.0, 1e4)
 _MOST_NOISE = 0.8  # as a share of the coefficients' scatter
@@ -42,20 +43,15 @@ class Likelihood(NamedTuple):
         return 1.0 if self.power > 0 else (self.dof - n_regions - 1) / self.dof
 
     def transform(self, block: np.ndarray) -> np.ndarray:
-        """Γₙ or its inverse, shrunk just until the least eigenvalue is `shrinkage` of the mean."""
+        """The shrunk Γₙ, or its inverse."""
         means = spd.diagonal(block).mean(-1, dtype=float)
         if not (means > 0).all():
             raise InputError(
                 "The joint model needs matrices with a positive diagonal. Drop subjects whose "
                 "matrix is zero, and restore a diagonal that was removed."
             )
-        amount = np.full(len(block), _RIDGE)
-        if self.shrinkage or self.power < 0:
-            least = np.linalg.eigvalsh(block.astype(float))[:, 0] / means
-            floor = max(self.shrinkage, _RIDGE)
-            amount = np.maximum(floor - least, 0) / (1 - np.minimum(least, floor))
-        block = spd.shrink(block, amount)
-        return spd.symmetrise(block if self.power > 0 else np.linalg.inv(block))
+        block = spd.shrink(block, max(self.shrinkage, _RIDGE))
+        return spd.symmetrise(block) if self.power > 0 else spd.inverse(block)
 
 
 def choose(
@@ -68,11 +64,9 @@ def choose(
     if dof is not None and not (isinstance(dof, Real) and low < dof < np.inf):
         raise InputError(f"dof must be a number above {low} for {likelihood}; got {dof!r}.")
     if shrinkage is None:
-        shrinkage = 0.1 if inverse else 0.0
-    if not (isinstance(shrinkage, Real) and 0 <= shrinkage < 1):
-        raise InputError(f"shrinkage must be from 0 up to, but not, 1; got {shrinkage!r}.")
+        shrinkage = DEFAULT_SHRINKAGE if inverse else 0.0
     dof = np.nan if dof is None else float(dof)
-    return Likelihood(likelihood, dof, float(shrinkage), dof)
+    return Likelihood(likelihood, dof, check_shrinkage(shrinkage), dof)
 
 
 def load(blocks: Blocks) -> Blocks:

@@ -52,8 +52,7 @@ def fit(
         likelihood: ``wishart``, the default, or ``inverse_wishart``, which the paper's version has.
         dof: The likelihood's degrees of freedom. By default they are estimated from the matrices;
             the paper's version has the number of regions plus 5.
-        shrinkage: Each matrix is shrunk until its least eigenvalue is this share of its mean one.
-            By default 0 for ``wishart`` and 0.1 for ``inverse_wishart``.
+        shrinkage: As in ``connectome.shrink``: by default 0, or 0.1 for ``inverse_wishart``.
         priors: Any of ``noise``, ``weight`` and ``spread``, each an inverse-gamma (shape, scale),
             and ``location`` and ``level``, each a normal SD.
         normal_residuals: Whether the identified version may take the skew out of the target's

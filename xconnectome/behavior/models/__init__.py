@@ -25,6 +25,7 @@ MODELS: dict[str, Callable[..., Fit]] = {
 USING_CPC = ("ridge", "blr", "svss", "joint")
 #: Options that any call may pass, and that the models without a use for them ignore.
 _COMMON = ("n_components", "chains", "draws", "seed")
+_OWN = ("models", "confounds", "groups", "folds", "repeats", "permutations", "stratify", "positive")
 DRAWS = 2500
 
 
@@ -66,7 +67,8 @@ def share_options(
         taken = {key: value for key, value in options.items() if key in accepted}
         shared[label] = {**taken, **extra, "model": name}
     for option in options:
-        check_choice(f"option of {listing(own)}", option, sorted(usable))
+        if option not in usable:  # it may be a misspelt parameter of the call itself
+            check_choice(f"option of {listing(own)}", option, sorted({*usable, *_OWN} - {option}))
     return shared
 
 

@@ -151,7 +151,7 @@ def _enumerate(
     misfit = np.einsum("gi,ij,gj->g", second[:, -1], problem.gram, second[:, -1])
     share = weigh(evidence[:, None], misfit[:, None], weighting)[:, 0]
     points, number = choose(share, n_draws, rng), np.empty((n_draws, 1), "<u4")
-    for g, count in enumerate(np.bincount(points)):
+    for g, count in enumerate(np.bincount(points).tolist()):
         number[points == g, 0] = choose(shares[g], count, rng) if count else 0
     included = np.unpackbits(number.view(np.uint8), 1, size, "little").view(np.int8)
     return _Result(

@@ -4,10 +4,10 @@ import re
 from functools import partial
 from pathlib import Path
 
-from xconnectome.errors import InputError
+from xconnectome.errors import InputError, option
 from xconnectome.io.layouts.named import Form, scans_by_name
 from xconnectome.io.names import Hints, stem
-from xconnectome.io.scan import SERIES, Grid, Labels, Scan, option
+from xconnectome.io.scan import SERIES, Grid, Labels, Scan
 from xconnectome.io.text import read_grid
 
 NAME = "ABIDE"

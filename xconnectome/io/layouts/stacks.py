@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from xconnectome.errors import InputError
+from xconnectome.errors import InputError, option
 from xconnectome.io import containers, ids
 from xconnectome.io.measure import is_symmetric
 from xconnectome.io.names import Hints
 from xconnectome.io.phenotypes import Phenotypes, as_label, is_id_name
 from xconnectome.io.record import Record
-from xconnectome.io.scan import Labels, Scan, option
+from xconnectome.io.scan import Labels, Scan
 from xconnectome.io.tables import read_sheets
 
 STACK_AXES = ("first", "last")
