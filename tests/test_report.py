@@ -17,7 +17,7 @@ from figure_checks import faults
 from matplotlib.figure import Figure
 
 import xconnectome as xc
-from xconnectome.report import page, write_report
+from xconnectome.report import drawing, prediction, write_report
 from xconnectome_cli import main
 
 MARKUP = '<script>document.title="ran"</script><img src=x> & {{7*7}} $\\bad{$ 年齢\x07'
@@ -184,15 +184,17 @@ def test_a_folder_that_is_no_run_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_other_processes_draw_the_same_report(awkward, tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "n_threads", lambda: 4)
+    monkeypatch.setattr(drawing, "n_threads", lambda: 4)
     folder = shutil.copytree(awkward, tmp_path / "parallel")
+    assert main(["report", str(folder)]) == 0
+    drawn_elsewhere = read(folder)
     write_report(folder)
-    assert read(folder) == read(awkward)
+    assert drawn_elsewhere == read(folder) == read(awkward)
 
 
 @pytest.mark.slow
 def test_only_the_best_of_many_targets_get_their_models_drawn(awkward, tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "_DETAILED", 1)
+    monkeypatch.setattr(prediction, "_DETAILED", 1)
     folder = shutil.copytree(awkward, tmp_path / "many")
     write_report(folder)
     assert sum(name.endswith("comparison") for name in figures(folder)) == 3
@@ -221,7 +223,7 @@ def test_the_demo_shows_every_plot_with_no_label_overlapping(tmp_path, monkeypat
             found.extend(faults(figure, laid_out=True))
 
     monkeypatch.setattr(Figure, "savefig", checked)
-    monkeypatch.setattr(page, "n_threads", lambda: 1)
+    monkeypatch.setattr(drawing, "n_threads", lambda: 1)
     assert main(["demo", "-o", str(tmp_path)]) == 0
     plots = (
         "quality scree subnetworks inner-products reconstruction cluster-selection cluster-means"

@@ -111,6 +111,8 @@ def export(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     """Rebuild the report."""
-    from xconnectome.report import write_report
+    from xconnectome.report.drawing import in_background
+    from xconnectome.report.page import write
 
-    print(f"Report: {write_report(arguments.folder)}")
+    with in_background(least=2) as drawing:  # one process would only stand in for this one
+        print(f"Report: {write(Path(arguments.folder).expanduser(), drawing)}")

@@ -16,7 +16,7 @@ from xconnectome.engine.disk import locked, writing
 from xconnectome.engine.threads import thread_map
 from xconnectome.errors import InputError, log
 from xconnectome.io.store_replace import files
-from xconnectome.report.manifest import MANIFEST
+from xconnectome.report.manifest import MANIFEST, Run
 
 _KEY = "run_key"
 
@@ -82,6 +82,10 @@ class Folder:
         """Count the store `name`, which holds `result`, as part of this run."""
         self._manifest["stores"].append(name)
         return result
+
+    def so_far(self) -> Run:
+        """The stores that this run has finished."""
+        return Run(self.path, self._manifest["stores"])
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:

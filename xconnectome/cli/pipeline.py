@@ -3,7 +3,7 @@
 import json
 import re
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,8 @@ from xconnectome.engine.scheduler import resident_bytes
 from xconnectome.errors import InputError, check_count, notify
 from xconnectome.grouping import group_names, read_groups
 from xconnectome.io.export import write_table
+from xconnectome.report import page
+from xconnectome.report.drawing import Part, in_background
 
 _COHORT = "cohort.zarr"
 _ROLES = ("site", "motion", "groups")
@@ -59,27 +61,36 @@ class Pipeline:
 
     def run(self, given: xr.Dataset | None = None) -> None:
         """Run every stage that is not already done."""
-        cohort, files = self._cohort(given), []
+        cohort, reporting = self._cohort(given), not self._arguments.no_report
         terminal.show_cohort(cohort)
+        # A cohort that is streamed needs this process's cluster for its figures too.
+        small = cohort["connectivity"].nbytes <= resident_bytes()
+        with in_background(reporting and small) as drawing:
+            for section in self._analyse(cohort):
+                drawing.begin(self.folder.so_far(), *section)
+            files = ["scores.csv"] * bool(self._targets) + ["report.html", "figures"] * reporting
+            self.folder.finish(files)
+            if reporting:
+                with self.folder.timed("report.html"):
+                    print(f"\nReport: {page.write(self.folder.path, drawing)}")
+                self.folder.finish(files)
+
+    def _analyse(self, cohort: xr.Dataset) -> Iterator[Part]:
+        """Run the stages, and yield each section of the report once its stores are there."""
         self._stage("quality", None, cohort.connectome.quality)
+        yield ("cohort",)
         self._stage("scree", None, cohort.cpc.scree)
         count = None if self._common["n_components"] == "auto" else self._common["n_components"]
         cpc = self._stage("cpc", count, partial(cohort.cpc.fit, count))
         share = 1 - cpc["loss"].item()
         print(f"{cpc.sizes['component']} subnetworks explain {share:.1%} of the matrices' squares.")
+        yield ("subnetworks",)
         if self._clusters:
             self._subtypes(cohort)
+            if "selection" in self.folder.so_far():
+                yield ("subtypes",)
         if self._targets:
-            self._prediction(cohort, cpc)
-            files.append("scores.csv")
-        report = [] if self._arguments.no_report else ["report.html", "figures"]
-        self.folder.finish(files + report)
-        if report:
-            from xconnectome.report import write_report
-
-            with self.folder.timed("report.html"):
-                print(f"\nReport: {write_report(self.folder.path)}")
-            self.folder.finish(files + report)
+            yield from self._prediction(cohort, cpc)
 
     def _stage(self, name: str, parameters: Any, make: Any) -> Any:
         return self.folder.stage(f"{name}.zarr", (self._key, parameters), make)
@@ -147,7 +158,7 @@ class Pipeline:
         print(result.attrs["verdict"], flush=True)
         return result
 
-    def _prediction(self, cohort: xr.Dataset, cpc: xr.Dataset) -> None:
+    def _prediction(self, cohort: xr.Dataset, cpc: xr.Dataset) -> Iterator[Part]:
         targets, behavior = self._targets, cohort.behavior
         options = self._common | self._validation
         wanted = targets if len(targets) > 1 else targets[0]
@@ -175,6 +186,7 @@ class Pipeline:
                     (target, ranked),
                     partial(behavior.accuracy_by_rank, target, **ranked),
                 )
+            yield "target", target
 
 
 def _maps(fit: Callable[..., xr.DataTree], site: str) -> xr.DataTree:

@@ -12,6 +12,7 @@ def write_report(folder: str | Path) -> Path:
     Returns:
         The path of the report, which is one file that needs no network.
     """
+    from xconnectome.report.drawing import Drawing
     from xconnectome.report.page import write
 
-    return write(Path(folder).expanduser())
+    return write(Path(folder).expanduser(), Drawing())

@@ -16,8 +16,9 @@ from xconnectome.report.section import Section, counted
 _MOST_SUBNETWORKS = 30
 
 
-def cohort_section(run: Run, cohort: xr.Dataset) -> Section:
+def cohort_section(run: Run) -> Section:
     """Who is in the cohort, who is not, and why."""
+    cohort = run["cohort"]
     section, quality, record = Section("Cohort"), run["quality"], Record.of(cohort)
     if cohort.attrs.get("simulated"):
         section.finding("This cohort is simulated: nothing here is a finding about people.", True)
@@ -81,7 +82,7 @@ def _phenotypes(cohort: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["Column", "Subjects", "Mean ± SD, or commonest levels"])
 
 
-def subnetwork_section(run: Run, cohort: xr.Dataset) -> Section:
+def subnetwork_section(run: Run) -> Section:
     """The common principal components."""
     section, cpc = Section("Shared subnetworks"), run["cpc"]
     count = cpc.sizes["component"]
@@ -117,6 +118,6 @@ def subnetwork_section(run: Run, cohort: xr.Dataset) -> Section:
         "reconstruction",
         "A matrix beside its reconstruction",
         "The subject with the median error. The error is what the subnetworks leave out.",
-        partial(cohort.cpc.plot_reconstruction, cpc),
+        partial(run["cohort"].cpc.plot_reconstruction, cpc),
     )
     return section

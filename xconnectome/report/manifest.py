@@ -14,8 +14,8 @@ MANIFEST = "run.json"
 class Run(Mapping[str, Any]):
     """Stores by name. Each is read when asked for, as all the models may not fit in memory."""
 
-    def __init__(self, paths: dict[str, Path]) -> None:
-        self._paths = paths
+    def __init__(self, folder: Path, stores: list[str]) -> None:
+        self._paths = paths = {Path(name).stem: folder.resolve() / name for name in stores}
         #: The attributes of each store.
         self.attrs: dict[str, dict[str, Any]] = {
             name: store.read_layout(store.resolve(path))["groups"]["/"]["attrs"]
@@ -56,4 +56,4 @@ def open_run(folder: str | Path) -> Run:
     manifest = json.loads(file.read_bytes())
     if not manifest["finished"]:
         raise InputError(f"The run in {folder} did not finish. Repeat its command to resume it.")
-    return Run({Path(name).stem: file.parent / name for name in manifest["stores"]})
+    return Run(file.parent, manifest["stores"])

@@ -8,16 +8,21 @@ import pandas as pd
 import xarray as xr
 
 from xconnectome.behavior.plots_scores import METRIC_NAMES
-from xconnectome.behavior.summary import headline_metric
+from xconnectome.behavior.summary import headline_metric, one_target, target_names
 from xconnectome.report.manifest import Run
 from xconnectome.report.section import Section, counted
 
-_EDGES = 10
+#: The most targets whose models are drawn, and the edges that are listed.
+_DETAILED, _EDGES = 6, 10
 
 
-def target_section(run: Run, cv: xr.Dataset, number: int, detailed: bool) -> Section:
-    """The section for the `number`th target, which is the only one in `cv`."""
-    target, verdict = cv.attrs["target"], cv["verdict"].item()
+def target_section(run: Run, target: str) -> Section:
+    """The section for one target of the run's cross-validation."""
+    whole = run["cv"]
+    parts = {name: one_target(whole, name) for name in target_names(whole)}
+    cv, number = parts[target], list(parts).index(target) + 1
+    ranked = sorted(parts, key=lambda name: _merit(parts[name]), reverse=True)
+    verdict = cv["verdict"].item()
     section = Section(f"Predicting {target}")
     stem = "-".join(["target", str(number), *re.findall(r"[a-z0-9]+", target.lower()[:40])])
     section.finding(verdict)
@@ -56,7 +61,7 @@ def target_section(run: Run, cv: xr.Dataset, number: int, detailed: bool) -> Sec
         )
     names = [*run.of_target(target, "model_"), *run.of_target(target, "maps_")]
     stores = {run.attrs[name]["model"]: name for name in names}
-    if not detailed:
+    if target not in ranked[:_DETAILED]:
         section.text(
             "With this many targets, only the best predicted have their models drawn. For this "
             "one, open a model's store and use the plots of model.behavior."
@@ -77,6 +82,10 @@ def target_section(run: Run, cv: xr.Dataset, number: int, detailed: bool) -> Sec
                 section.text(f"The {model} figures are from a fit {how} {site} as a confound.")
             _add_model(section, f"{stem}-{model}", run[name], model == compared)
     return section
+
+
+def _merit(cv: xr.Dataset) -> tuple[bool, float]:
+    return bool(cv["predicts"].any()), float(cv["score"].sel(metric="r2").max())
 
 
 def _score_table(cv: xr.Dataset) -> pd.DataFrame:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import matplotlib.pyplot as plt
 import pandas as pd
 
 #: Text stays text, which keeps files small and editable. The salt makes a rebuild the same bytes.
@@ -55,6 +54,8 @@ class Section:
 
     def figure(self, name: str, title: str, caption: str, draw: Callable[[], Any]) -> None:
         """Add the figure, or the figure of the axes, that `draw` returns."""
+        import matplotlib.pyplot as plt
+
         with plt.style.context(["default", _STYLE]), plt.ioff(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's fonts draw it
             figure, file = draw().figure, io.BytesIO()

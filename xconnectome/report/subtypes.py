@@ -14,9 +14,9 @@ _TOP = 15
 _SIMULATED = {"subject": 200, "roi": 100}
 
 
-def subtype_section(run: Run, cohort: xr.Dataset) -> Section:
+def subtype_section(run: Run) -> Section:
     """Whether there are subtypes, what they look like, and which phenotypes go with them."""
-    section, selection = Section("Subtypes"), run["selection"]
+    section, selection, cohort = Section("Subtypes"), run["selection"], run["cohort"]
     section.finding(selection.attrs["verdict"])
     section.text(selection.attrs["verdict"])
     section.figure(
