@@ -1,6 +1,7 @@
 """What the benchmarks share: the real cohort, a timer and one way to print a figure."""
 
 import os
+import signal
 import threading
 import time
 import warnings
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from threadpoolctl import threadpool_limits
 
 import xconnectome as xc
 
@@ -40,10 +42,38 @@ def timed(call, repeats=1):
     return min(times), result
 
 
+def at_best_threads(call, limit=0):
+    """`timed` at the faster of one BLAS thread and all. Past `limit` seconds the result is None."""
+
+    def stop(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, stop)
+    runs = []
+    for threads in 1, None:
+        start = time.perf_counter()
+        try:
+            with threadpool_limits(threads):
+                signal.setitimer(signal.ITIMER_REAL, min((run[0] for run in runs), default=limit))
+                runs.append(timed(call))
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                if runs[-1][0] < 0.5:
+                    runs.append(timed(call, 5))
+        except TimeoutError:
+            runs.append((time.perf_counter() - start, None))
+    return min(runs, key=lambda run: (run[1] is None, run[0]))
+
+
 def row(*cells):
     """Print a row of a Markdown table."""
     text = [f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells]
     print("| " + " | ".join(text) + " |", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
 
 
 def family_memory(pid=None):

@@ -1,6 +1,6 @@
 """The joint model: speed beside NUTS and Algorithm 2, scaling, and split-half coverage on ABIDE.
 
-python benchmarks/joint.py [speed] [sweep] [workers] [whole] [halves]; by default the first three.
+python benchmarks/joint.py [speed] [sweep] [whole] [halves]; by default the first two.
 """
 
 import argparse
@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 from arviz_stats.base import array_stats
-from common import abide, nyu_autism, row, timed
+from common import abide, nyu_autism, row
 from scipy.optimize import linear_sum_assignment
 
 import xconnectome as xc
@@ -76,20 +76,6 @@ def sweep():
         row(count, (long - short) * 5, (long - short) * 5000 / count)
 
 
-def workers():
-    """Four chains on one and on two running one-thread workers."""
-    from distributed import Client
-
-    seconds = []
-    for count in (1, 2):
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-        with Client(n_workers=count, **options):
-            fit(nyu(), "ADOS_TOTAL", draws=10)
-            seconds.append(timed(lambda: fit(nyu(), "ADOS_TOTAL", draws=2500))[0])
-    row("Four chains", "One worker, s", "Two workers, s", "Ratio")
-    row("52 subjects, 2,500 draws", *seconds, seconds[0] / seconds[1])
-
-
 def whole():
     """All of ABIDE, with age as the target and the default settings."""
     seconds, model = core_seconds(lambda: fit(abide(), "AGE_AT_SCAN"))
@@ -123,10 +109,10 @@ def halves():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, sweep, workers, whole, halves)}
+    parts = {part.__name__: part for part in (speed, sweep, whole, halves)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=list(parts))
-    chosen = parser.parse_args().parts or list(parts)[:3]
+    chosen = parser.parse_args().parts or list(parts)[:2]
     fit(xc.simulate.cohort(n_subjects=20), "score", draws=10, warmup=10)  # load the kernels
     for name in chosen:
         parts[name]()

@@ -11,7 +11,6 @@ import argparse
 import multiprocessing
 import tempfile
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,9 +18,8 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
-import psutil
 import xarray as xr
-from common import abide, row, timed
+from common import abide, family_memory, nyu_autism, row, timed
 
 import xconnectome as xc
 from xconnectome.engine.blocks import Blocks, block_length
@@ -78,10 +76,7 @@ def peak(name, path, workers=None):
     start, most = time.perf_counter(), 0
     job.start()
     while job.is_alive():
-        with suppress(psutil.Error):
-            root = psutil.Process(job.pid)
-            family = (root, *root.children(recursive=True))
-            most = max(most, sum(process.memory_info().rss for process in family))
+        most = max(most, family_memory(job.pid))
         time.sleep(0.02)
     assert job.exitcode == 0
     where = f"{workers} workers" if workers else "threads"
@@ -131,20 +126,18 @@ def passes(options):
 
 
 def workers(options):
-    ds = xc.simulate.cohort(n_subjects=600, n_regions=100, n_clusters=4)
+    ds = abide()
     jobs = {
-        "Ten restarts": lambda: ds.ktensors.fit(6, n_init=10, init="random"),
-        "Ten folds": lambda: ds.behavior.cross_validate("score", models=["blr"], folds=10),
-        "Four chains": lambda: ds.isel(subject=slice(200)).behavior.fit(
-            "score", model="joint", n_components=5, chains=4
-        ),
+        "Ten restarts": lambda: ds.ktensors.fit(4, n_init=10),
+        "Ten folds": lambda: ds.behavior.cross_validate("AGE_AT_SCAN", "blr", folds=10),
+        "Four chains": lambda: nyu_autism().behavior.fit("ADOS_TOTAL", "joint"),
     }
     times = {name: [] for name in jobs}
     with dask.config.set(num_workers=1):
         for count in 1, 2:
             with xc.cluster(workers=count):
                 for name, job in jobs.items():
-                    times[name].append(timed(job, 2)[0])  # the first call loads the kernels
+                    times[name].append(timed(job, 3)[0])  # the first call loads the kernels
     for name, (one, two) in times.items():
         row(f"{name}, one worker and two", f"{one:.2f} s", f"{two:.2f} s", f"{one / two:.2f}×")
 

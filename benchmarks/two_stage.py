@@ -5,15 +5,16 @@ python benchmarks/two_stage.py [cpc_all] [cpc_nyu] [blr] [svss]
 
 import logging
 import sys
+from functools import partial
 
 import arviz as az
 import numpy as np
-from common import abide, nyu_autism, row, timed
+from common import abide, at_best_threads, nyu_autism, row, timed
 
 K, CHAINS, DRAWS = 15, 4, 2500
 
 
-def trust_regions(matrices, k=K, max_time=1000):
+def trust_regions(matrices, k=K):
     """pymanopt from the same start, with the exact gradient and Hessian of the relative loss."""
     import pymanopt
 
@@ -48,13 +49,13 @@ def trust_regions(matrices, k=K, max_time=1000):
         manifold, cost, euclidean_gradient=gradient, euclidean_hessian=hessian
     )
     start = np.linalg.eigh(matrices.mean(0))[1][:, : -k - 1 : -1]
-    optimizer = pymanopt.optimizers.TrustRegions(verbosity=0, max_time=max_time)
+    optimizer = pymanopt.optimizers.TrustRegions(verbosity=0)
     return optimizer.run(problem, initial_point=start).cost
 
 
 def cpc(name, ds):
-    ours, fit = timed(lambda: ds.cpc.fit(K), 5)
-    theirs, loss = timed(lambda: trust_regions(ds.connectivity.values))
+    ours, fit = timed(lambda: ds.cpc.fit(K), 9)
+    theirs, loss = at_best_threads(lambda: trust_regions(ds.connectivity.values))
     row(f"CPC, {name}: seconds", ours, theirs, theirs / ours)
     row(f"CPC, {name}: relative loss", f"{fit.loss.item():.8f}", f"{loss:.8f}", "")
 
@@ -67,24 +68,24 @@ def cpc_nyu():
     cpc("NYU", nyu_autism())
 
 
-def regression(model, sampler, **priors):
-    """Least effective draws a second of the weights and σ, for one model on both sides."""
+def regression(ds, target, model, sampler, **priors):
+    """Least effective draws a second of the weights and σ: ours and the peer's, by prior."""
     import pymc as pm
 
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    ds = nyu_autism()
-    fit = ds.cpc.fit(K)
+    fit = ds.cpc.fit()
+    count = fit.sizes["component"]
     x, y = (
         (v - v.mean(0)) / v.std(0, ddof=d)
-        for v, d in ((fit.coefficients.values, 0), (ds.ADOS_TOTAL.values, 1))
+        for v, d in ((fit.coefficients.values, 0), (ds[target].values, 1))
     )
     with pm.Model() as peer:
         sigma = pm.Deterministic("sigma", pm.InverseGamma("variance", 3, 1) ** 0.5)
         variance = priors.get("prior_variance")
         if model == "svss":
-            included = pm.Bernoulli("included", 0.5, shape=K)
+            included = pm.Bernoulli("included", 0.5, shape=count)
             variance = pm.math.where(included, priors["slab_variance"], priors["spike_variance"])
-        weight = pm.Normal("weight", 0, sigma * variance**0.5, shape=K)
+        weight = pm.Normal("weight", 0, sigma * variance**0.5, shape=count)
         pm.Normal("y", pm.Flat("intercept") + x @ weight, sigma, observed=y)
     theirs, drawn = sampler(peer)
 
@@ -93,12 +94,11 @@ def regression(model, sampler, **priors):
         return min(float(ess[name].min()) for name in ("weight", "sigma")) / seconds
 
     for name, options in (("the same prior", priors), ("default grid of priors", {})):
-        ours, tree = timed(lambda o=options: ds.behavior.fit("ADOS_TOTAL", model, cpc=fit, **o), 5)
-        rates = rate(tree, ours), rate(drawn, theirs)
-        row(f"{model}, {name}: effective draws a second", *rates, rates[0] / rates[1])
+        ours, tree = timed(partial(ds.behavior.fit, target, model, cpc=fit, **options), 9)
+        yield f"{model}, {name}", rate(tree, ours), rate(drawn, theirs)
 
 
-def blr():
+def nuts_rates(ds, target):
     import nutpie
 
     def sample(model):
@@ -108,10 +108,10 @@ def blr():
             3,
         )
 
-    regression("blr", sample, prior_variance=0.1)
+    return regression(ds, target, "blr", sample, prior_variance=0.1)
 
 
-def svss():
+def pymc_rates(ds, target):
     import pymc as pm
 
     def sample(model):
@@ -119,11 +119,17 @@ def svss():
         drawn = pm.sample(DRAWS, chains=CHAINS, cores=2, model=model, **options)
         return drawn["posterior"].attrs["sampling_time"], drawn  # without compilation
 
-    regression("svss", sample, slab_variance=0.1, spike_variance=0.001)
+    return regression(ds, target, "svss", sample, slab_variance=0.1, spike_variance=0.001)
+
+
+def on_nyu(rates):
+    for name, ours, theirs in rates(nyu_autism(), "ADOS_TOTAL"):
+        row(f"{name}: effective draws a second", ours, theirs, ours / theirs)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cpc_all, cpc_nyu, blr, svss)}
+    parts = {"cpc_all": cpc_all, "cpc_nyu": cpc_nyu}
+    parts |= {"blr": partial(on_nyu, nuts_rates), "svss": partial(on_nyu, pymc_rates)}
     row("Job", "xconnectome", "Peer", "Ratio")
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from scipy import linalg, stats
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeRegressor
 
 import xconnectome as xc
 from xconnectome import schema
@@ -97,14 +97,14 @@ def test_tree_importance_matches_shuffling_each_column():
     rng = np.random.default_rng(0)
     table, labels = rng.random((80, 5), np.float32), rng.integers(0, 3, 80)
     table[rng.random(table.shape) < 0.2] = np.nan
-    model = DecisionTreeClassifier(min_samples_leaf=3, random_state=0).fit(table, labels)
+    model = DecisionTreeRegressor(min_samples_leaf=3, random_state=0).fit(table, np.eye(3)[labels])
     donors, weights = rng.permutation(80), rng.random(80)
 
     def score(column):
         shuffled = np.where(np.arange(5) == column, table[donors], table)
-        return weights @ model.predict_proba(shuffled)[np.arange(80), labels]
+        return weights @ model.predict(shuffled)[np.arange(80), labels]
 
-    tree = Tree.of(model.tree_, np.eye(model.n_classes_))
+    tree = Tree.of(model.tree_)
     leaves, drops = permutation_drops(tree, table, labels, weights, donors)
     np.testing.assert_array_equal(leaves, model.apply(table))
     np.testing.assert_allclose(drops, [score(-1) - score(j) for j in range(5)], atol=1e-12)

@@ -88,10 +88,10 @@ def assemble(
         scales = np.array([one.scale for one in measured])
         matrices = cohort.rescaled(matrices, scales, rescale, record)
 
-    ds = cohort.dataset(matrices, subjects, regions, kind)
-    if all(one.content == SERIES for one in measured):
-        ds["n_frames"] = ("subject", [one.n_frames for one in measured])
-    ds["n_runs"] = ("subject", [one.n_runs for one in measured])
+    counts = {"n_frames": [one.n_frames for one in measured]}
+    counts = counts if all(one.content == SERIES for one in measured) else {}
+    counts["n_runs"] = [one.n_runs for one in measured]
+    ds = cohort.dataset(matrices, subjects, regions, kind, **counts)
     if several := sum(one.n_runs > 1 for one in measured):
         record.note(f"Combined the runs of {several} subjects, each run on its own scale.")
     if censored := sum(one.n_censored for one in measured):

@@ -92,16 +92,20 @@ def rescaled(matrices: Any, scales: np.ndarray, rescale: bool | None, record: Re
     return map_matrices(matrices, spd.unit_mean_variance)
 
 
-def dataset(matrices: Any, subjects: Sequence[str], regions: pd.DataFrame, kind: str) -> xr.Dataset:
+def dataset(
+    matrices: Any, subjects: Sequence[str], regions: pd.DataFrame, kind: str, **counts: list[int]
+) -> xr.Dataset:
     """A cohort without phenotypes. `regions` is from `atlas.describe_regions`."""
     labels = {"subject": subjects, "roi": regions.index, "roi2": regions.index}
     coords = {dim: pd.Index(list(values), dtype=object) for dim, values in labels.items()}
-    ds = xr.Dataset({"connectivity": (schema.MATRIX_DIMS, matrices)}, coords, {"kind": kind})
-    return with_regions(ds, regions)
+    variables: dict[str, Any] = {"connectivity": (schema.MATRIX_DIMS, matrices)}
+    variables |= {name: ("subject", np.array(values)) for name, values in counts.items()}
+    return xr.Dataset(variables, coords | region_coords(regions), {"kind": kind})
 
 
-def with_regions(ds: xr.Dataset, regions: pd.DataFrame) -> xr.Dataset:
-    return ds.assign_coords({name: ("roi", values.to_numpy()) for name, values in regions.items()})
+def region_coords(regions: pd.DataFrame) -> dict[str, Any]:
+    """What an atlas says of the regions, as coordinates."""
+    return {str(name): ("roi", values.to_numpy()) for name, values in regions.items()}
 
 
 def finish(

@@ -82,10 +82,12 @@ def _from_frames(frames: np.ndarray, labels: Labels | None, scan: Scan, kind: st
         return Measured(scan.name, None, labels, np.ones(n_regions, bool), 0, SERIES, n_frames)
     centred = np.subtract(frames, frames[0], dtype=float)  # leaves a constant region exactly 0
     centred -= np.full(n_frames, 1 / n_frames) @ centred
-    matrix = centred.T @ centred
-    variances = matrix.diagonal() / (n_frames - 1)
+    variances = np.einsum("ti,ti->i", centred, centred) / (n_frames - 1)
     dead = ~(variances > np.square(4 * _EPSILON * frames[0], dtype=float))
-    matrix = matrix / (n_frames - 1) if kind == "covariance" else spd.unit_diagonal(matrix)
+    centred /= np.sqrt((n_frames - 1) * np.where(dead | (kind == "covariance"), 1, variances))
+    matrix = centred.T @ centred
+    if kind != "covariance":
+        np.fill_diagonal(matrix.clip(-1, 1, out=matrix), 1)
     scale = variances.sum() / max(n_regions - np.count_nonzero(dead), 1)
     return Measured(scan.name, matrix, labels, dead, scale, SERIES, n_frames, n_given - n_frames)
 

@@ -17,7 +17,7 @@ from xconnectome.io import atlas as atlases
 from xconnectome.io import containers, ids, sessions, survey
 from xconnectome.io import store as stores
 from xconnectome.io.assemble import Groups, assemble
-from xconnectome.io.cohort import ASKED, SERIES_KINDS, check_share, finish, with_regions
+from xconnectome.io.cohort import ASKED, SERIES_KINDS, check_share, finish, region_coords
 from xconnectome.io.files import Source, choose_scans, list_files
 from xconnectome.io.layouts.stacks import STACK_AXES, pair_with_table, read_id_list
 from xconnectome.io.matrices import CONTENTS
@@ -188,7 +188,8 @@ def _from_store(
         ds = ds.isel(roi=~unwanted, roi2=~unwanted)
     if atlas is not None:
         labels = tuple(ds["roi"].values)
-        ds = with_regions(ds, atlases.describe_regions(labels, len(labels), atlas, record))
+        described = atlases.describe_regions(labels, len(labels), atlas, record)
+        ds = ds.assign_coords(region_coords(described))
     if table is None:
         return ds.assign_attrs(record.attrs())
     people = ds["scan_of" if "scan_of" in ds else "subject"].values.tolist()

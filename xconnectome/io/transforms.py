@@ -48,7 +48,7 @@ def transformed(
     """A cohort with `kernel` applied, and with its `shrinkage` and `step` among the transforms."""
     steps = json.loads(cohort.attrs.get("transforms", "[]"))
     steps += filter(None, [shrinkage and f"shrink({shrinkage:g})", step])
-    matrices = map_matrices(cohort["connectivity"].data, kernel)
+    matrices = map_matrices(cohort.variables["connectivity"].data, kernel)
     return cohort.assign(connectivity=(schema.MATRIX_DIMS, matrices)).assign_attrs(
         kind=kind or cohort.attrs["kind"], transforms=json.dumps(steps)
     )

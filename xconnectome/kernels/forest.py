@@ -22,10 +22,10 @@ class Tree(NamedTuple):
     value: np.ndarray  # (node, class): the share of each class
 
     @classmethod
-    def of(cls, fitted: Any, classes: np.ndarray) -> "Tree":
-        """From a classifier's ``tree_``, and an indicator row for each class that it saw."""
+    def of(cls, fitted: Any) -> "Tree":
+        """From the ``tree_`` of a regressor on the classes' indicators."""
         arrays = [getattr(fitted, name) for name in cls._fields[:-1]]
-        return cls._make(map(np.ascontiguousarray, [*arrays, fitted.value[:, 0] @ classes]))
+        return cls._make(map(np.ascontiguousarray, [*arrays, fitted.value[..., 0]]))
 
 
 @jit

@@ -16,6 +16,7 @@ from xconnectome.kernels.jit import intrinsic
 WIDTH = 16
 #: Rows of the matrix in one tile: as many as leave registers for a row of the panel.
 HEIGHT = 8 if binding.get_host_cpu_features().get("avx512f") else 3
+_AHEAD = 1024  # entries past the next tile
 
 
 def _entry(builder: Any, array: Any, row: Any, column: Any) -> Any:
@@ -28,6 +29,14 @@ def _lanes(builder: Any, array: Any, row: Any, column: Any = None) -> Any:
     """The address of ``array[row, column:][:WIDTH]``, as one vector."""
     pointer = _entry(builder, array, row, row.type(0) if column is None else column)
     return builder.bitcast(pointer, ir.VectorType(array.data.type.pointee, WIDTH).as_pointer())
+
+
+def _prefetch(builder: Any, pointer: Any) -> None:
+    """Ask for the cache line at `pointer`, which need not be a valid address."""
+    address, flags = builder.bitcast(pointer, cgutils.voidptr_t), [ir.IntType(32)] * 3
+    kind = ir.FunctionType(ir.VoidType(), [address.type, *flags])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [address, *(flags[0](flag) for flag in (0, 2, 1))])  # read, L2, data
 
 
 def spread(builder: Any, value: Any, length: int) -> Any:
@@ -64,7 +73,13 @@ def tile(_: Any, matrix: Any, first: Any, panel: Any, out: Any, column: Any) -> 
         rows = [builder.add(args[1], depth.type(i)) for i in range(HEIGHT)]
         rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
         sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
+        # Short rows, read side by side, defeat the processor's own look-ahead.
+        ahead = builder.gep(
+            _entry(builder, source, args[1], depth.type(0)),
+            [builder.add(builder.mul(depth, depth.type(HEIGHT)), depth.type(_AHEAD))],
+        )
         with cgutils.for_range(builder, depth) as loop:
+            _prefetch(builder, builder.gep(ahead, [builder.mul(loop.index, depth.type(HEIGHT))]))
             loadings = builder.load(_lanes(builder, basis, loop.index), align=4)
             for row, total in zip(rows, sums, strict=True):
                 entry = builder.load(_entry(builder, source, row, loop.index))

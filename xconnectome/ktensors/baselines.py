@@ -1,6 +1,7 @@
 """k-means under the four distances that Zhang and Tarpey compare with, each with its own mean."""
 
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -9,11 +10,14 @@ from xconnectome import schema
 from xconnectome.engine.blocks import Blocks
 from xconnectome.engine.checkpoint import Arrays
 from xconnectome.engine.tasks import Tasks
+from xconnectome.engine.threads import thread_map
 from xconnectome.errors import InputError, check_choice, check_count
 from xconnectome.io.transforms import for_full_rank
-from xconnectome.kernels.features import pack, unpack
-from xconnectome.kernels.spd import matrix_function, shrink
-from xconnectome.kernels.spectra import shrunk_logarithms
+from xconnectome.kernels.features import n_packed, pack, unpack
+from xconnectome.kernels.frames import moved_sums
+from xconnectome.kernels.project import times_basis
+from xconnectome.kernels.spd import matrix_function, pieces, shrink
+from xconnectome.kernels.spectra import logarithm
 from xconnectome.ktensors.fit import best_run, by_size, check_clusters
 from xconnectome.ktensors.lloyd import fill_empty
 
@@ -41,7 +45,7 @@ def baseline(
     if metric in _CURVED:
         space = _Curved(blocks.stack(shrink, shrinkage), _CURVED[metric])
     else:  # log-Euclidean k-means is Euclidean k-means on logarithms
-        space = _Flat.of(blocks.stack(_packed, None if metric == "euclidean" else shrinkage))
+        space = _Flat.of(blocks, None if metric == "euclidean" else shrinkage)
     jobs = [{"restart": i, **settings} for i in range(n_init)]
     small = blocks.n_subjects * blocks.n_regions**2 < 1e5
     best = best_run(Tasks(space).map(_kmeans, jobs, "Restarts", small))
@@ -75,13 +79,6 @@ def baseline(
     )
 
 
-def _packed(block: np.ndarray, shrinkage: float | None) -> np.ndarray:
-    """The matrices as rows; with a `shrinkage`, their logarithms."""
-    if shrinkage is None:
-        return pack(block)
-    return np.concatenate([pack(found) for *_, found in shrunk_logarithms(block, [shrinkage])])
-
-
 class _Flat(NamedTuple):
     """Packed matrices, less their mean, under the Euclidean distance."""
 
@@ -90,15 +87,27 @@ class _Flat(NamedTuple):
     norms: np.ndarray
 
     @classmethod
-    def of(cls, points: np.ndarray) -> "_Flat":
+    def of(cls, blocks: Blocks, shrinkage: float | None) -> "_Flat":
+        """From the matrices or, with a `shrinkage`, from their logarithms."""
+        points = np.empty((blocks.n_subjects, n_packed(blocks.n_regions)))
+
+        def fill(block: np.ndarray, start: int) -> None:
+            for rows in pieces(block):
+                some = block[rows] if shrinkage is None else logarithm(block[rows], shrinkage)
+                points[start + rows.start :][: len(some)] = pack(some)
+
+        list(thread_map(fill, zip(blocks.parts, blocks.edges, strict=False)))
         points -= (origin := points.mean(0))
         return cls(points, origin, np.vecdot(points, points))
 
-    def mean(self, members: np.ndarray, guess: np.ndarray | None) -> np.ndarray:
-        return members / members.sum() @ self.points
+    def means(self, members: np.ndarray, guesses: np.ndarray | None) -> np.ndarray:
+        labels = np.where(members.any(0), members.argmax(0), -1)
+        sums = moved_sums(self.points[:, None], np.full_like(labels, -1), labels, len(members))
+        return sums[:, 0] / members.sum(1, keepdims=True)
 
-    def squared_distances(self, center: np.ndarray) -> np.ndarray:
-        return self.norms - 2 * (self.points @ center) + center @ center
+    def squared_distances(self, centers: np.ndarray) -> np.ndarray:
+        products = times_basis(self.points[None], centers.T)[0]
+        return self.norms[:, None] - 2 * products + np.vecdot(centers, centers)
 
     def matrix(self, center: np.ndarray) -> np.ndarray:
         return unpack(center + self.origin)
@@ -110,15 +119,16 @@ class _Curved(NamedTuple):
     points: np.ndarray
     metric: str
 
-    def mean(self, members: np.ndarray, guess: np.ndarray | None) -> np.ndarray:
+    def means(self, members: np.ndarray, guesses: np.ndarray | None) -> np.ndarray:
         from pyriemann.geometry.mean import gmean
 
-        return gmean(self.points[members], metric=self.metric, init=guess)
+        pairs = zip(members, repeat(None) if guesses is None else guesses, strict=False)
+        return np.array([gmean(self.points[x], metric=self.metric, init=at) for x, at in pairs])
 
-    def squared_distances(self, center: np.ndarray) -> np.ndarray:
+    def squared_distances(self, centers: np.ndarray) -> np.ndarray:
         from pyriemann.geometry.distance import distance
 
-        return distance(self.points, center, metric=self.metric, squared=True).ravel()
+        return np.hstack([distance(self.points, x, self.metric, squared=True) for x in centers])
 
     def matrix(self, center: np.ndarray) -> np.ndarray:
         return center
@@ -133,20 +143,20 @@ def _kmeans(
     for k in range(n_clusters):
         weights = distances[:, :k].min(axis=1) + 1e-300 if k else np.ones(count)
         chosen = rng.choice(count, p=weights / weights.sum())
-        distances[:, k] = space.squared_distances(space.points[chosen]).clip(0)
+        distances[:, [k]] = space.squared_distances(space.points[[chosen]]).clip(0)
     labels = fill_empty(distances.argmin(axis=1), distances.min(axis=1), n_clusters)
-    centers: list[Any] = [None] * n_clusters
+    centers = np.empty((n_clusters, *space.points.shape[1:]))
     n_iter, changed = 0, list(range(n_clusters))
     while n_iter < max_iter and changed:
-        for k in changed:
-            centers[k] = space.mean(labels == k, centers[k])
-            distances[:, k] = space.squared_distances(centers[k]).clip(0)
+        members = np.equal.outer(changed, labels)
+        centers[changed] = space.means(members, centers[changed] if n_iter else None)
+        distances[:, changed] = space.squared_distances(centers[changed]).clip(0)
         moved = fill_empty(distances.argmin(axis=1), distances.min(axis=1), n_clusters)
         changed = np.union1d(labels[moved != labels], moved[moved != labels]).tolist()
         n_iter, labels = n_iter + 1, moved
     return {
         "label": labels,
-        "center": np.array(centers),
+        "center": centers,
         "distance": distances,
         "loss": np.array(distances.min(axis=1).sum()),
         "n_iter": np.array(n_iter),

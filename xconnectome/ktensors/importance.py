@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 from sklearn import config_context
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeRegressor
 
 from xconnectome import grouping, schema
 from xconnectome.engine.checkpoint import Arrays
@@ -109,14 +109,15 @@ def _forest(
     votes = np.zeros((len(labels), labels.max() + 1))
     drops, judged = np.zeros(table.shape[1]), 0.0
     # RandomForestClassifier spends longer on copying and checking each tree than on growing it.
+    # Squared error on indicators is Gini's impurity, and skips the checks of classes too.
     state, size = np.random.RandomState(rng.integers(2**31)), min(len(labels) // 2, 1000)
-    learner = DecisionTreeClassifier(min_samples_leaf=3, max_features="sqrt", random_state=state)
-    for sample in rng.choice(len(labels), (n_trees, size), p=weights / weights.sum()):
-        seen, counts = np.unique(sample, return_counts=True)
+    learner = DecisionTreeRegressor(min_samples_leaf=3, max_features="sqrt", random_state=state)
+    indicators, gaps = np.eye(votes.shape[1])[labels], bool(np.isnan(table).any())
+    for seen in rng.choice(len(labels), (n_trees, size), p=weights / weights.sum()):
         with config_context(skip_parameter_validation=True):
-            learner.fit(table[seen], labels[seen], counts, check_input=np.isnan(table[seen]).any())
+            learner.fit(table[seen], indicators[seen], check_input=gaps)
         rows = np.flatnonzero(np.bincount(groups[seen], minlength=len(groups))[groups] == 0)
-        tree = Tree.of(learner.tree_, np.eye(votes.shape[1])[learner.classes_])
+        tree = Tree.of(learner.tree_)
         donors = rng.permutation(len(rows))
         leaves, drop = permutation_drops(tree, table[rows], labels[rows], weights[rows], donors)
         votes[rows] += tree.value[leaves]

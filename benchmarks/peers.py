@@ -1,0 +1,137 @@
+"""Each call that another tool also offers, beside that tool. Needs the group ``peers``."""
+
+import warnings
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from calls import study
+from common import at_best_threads, timed
+from KTensors import KTensors
+from nilearn.connectome import ConnectivityMeasure, prec_to_partial, sym_matrix_to_vec
+from pyriemann.classification import MDM
+from pyriemann.geometry.base import logm
+from sklearn.cluster import KMeans
+from sklearn.covariance import EmpiricalCovariance, shrunk_covariance
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.inspection import permutation_importance
+from sklearn.linear_model import RidgeCV
+from two_stage import nuts_rates, pymc_rates, trust_regions
+
+import xconnectome as xc
+
+#: A peer is stopped after this many seconds, or three times ours if that is longer.
+PATIENCE = 10
+
+
+def races(series, table, ds):
+    """Name, our call, the peer's, and how many of the peer's calls make up the job."""
+    matrices, train = ds.connectivity.values, slice(len(series) * 4 // 5)
+    pearson = ConnectivityMeasure(EmpiricalCovariance(store_precision=False), kind="correlation")
+    labels = np.arange(len(table)) % 3
+
+    def their_starts():
+        for seed in range(3):
+            np.random.seed(seed)  # noqa: NPY002  (the peer draws from the global generator)
+            with suppress(np.linalg.LinAlgError):  # an empty cluster
+                KTensors(matrices, 3, max_iter=100).clustering()
+        return True
+
+    def our_starts():
+        return [ds.ktensors.fit(3, n_init=1, center="mean", seed=seed) for seed in range(3)]
+
+    def tangent_fold():
+        measure = ConnectivityMeasure(kind="tangent", vectorize=True)
+        ridge = RidgeCV().fit(measure.fit_transform(series[train]), table.score[train])
+        return ridge.predict(measure.transform(series[train.stop :]))
+
+    def forest():
+        fitted = RandomForestClassifier(200, min_samples_leaf=3).fit(table[train], labels[train])
+        return permutation_importance(
+            fitted, table[train.stop :], labels[train.stop :], n_repeats=1
+        )
+
+    def flat_kmeans(transform):
+        return KMeans(3, n_init=10, random_state=0).fit(sym_matrix_to_vec(transform()))
+
+    def curved_kmeans(metric):
+        """The loop of pyRiemann's Kmeans, which fails on current scikit-learn, from two starts."""
+        given, rng = few.connectivity.values, np.random.default_rng(0)
+        for _ in range(2):
+            model = MDM(metric).fit(rng.choice(given, 3, replace=False), np.arange(3))
+            old, new = None, model.predict(given)
+            while not np.array_equal(old, new):
+                old, new = new, model.fit(given, new).predict(given)
+        return new
+
+    def logarithms():
+        return logm(shrunk_covariance(matrices, 0.1))
+
+    def partials():
+        return [prec_to_partial(one) for one in np.linalg.inv(shrunk_covariance(matrices, 0.1))]
+
+    def race(name, theirs, ours, *arguments, count=1, **options):
+        return name, partial(ours, *arguments, **options), theirs, count
+
+    transforms, clustering, size = ds.connectome, ds.ktensors, len(matrices[0])
+    few = ds.isel(subject=slice(max(9, 10**8 // size**3))).connectome.shrink()
+    yield race(
+        "from_timeseries: nilearn",
+        partial(pearson.fit_transform, series),
+        xc.from_timeseries,
+        series,
+    )
+    yield race("log: pyRiemann", logarithms, transforms.log, 0.1)
+    yield race("partial_correlation: nilearn", partials, transforms.partial_correlation, 0.1)
+    yield race("cpc.fit: pymanopt", partial(trust_regions, matrices, min(15, size - 1)), ds.cpc.fit)
+    yield race("ktensors.fit, one start for three seeds: ktensors", their_starts, our_starts)
+    clusters = ds.subject.copy(data=labels)
+    yield race("importance: 20 × scikit-learn", forest, clustering.importance, clusters, count=20)
+    for metric, transform in ("euclidean", lambda: matrices), ("log_euclidean", logarithms):
+        yield race(
+            f"baseline {metric}: scikit-learn",
+            partial(flat_kmeans, transform),
+            clustering.baseline,
+            3,
+            metric,
+        )
+    for metric, theirs in ("affine_invariant", "riemann"), ("log_det", "logdet"):
+        yield race(
+            f"baseline {metric}, on a sample: pyRiemann",
+            partial(curved_kmeans, theirs),
+            few.ktensors.baseline,
+            3,
+            metric,
+            n_init=2,
+        )
+    for model in "subnetwork", "tangent":
+        yield race(
+            f"cross_validate {model}: 5 × nilearn",
+            tangent_fold,
+            ds.behavior.cross_validate,
+            "score",
+            model,
+            count=5,
+        )
+
+
+def ratios(shape, wanted):
+    """The peer's time over ours, on all cores. A peer that was stopped gives a lower bound."""
+    warnings.simplefilter("ignore")
+    for size, warm in ("20x15", False), (shape, True):  # the first round loads the kernels
+        series, table = study(size)
+        ds = xc.from_timeseries(series, table.index, table)
+        for name, ours, theirs, count in races(series, table, ds):
+            if wanted(name):
+                seconds = timed(ours)[0]
+                if warm:
+                    seconds = (
+                        min(seconds, timed(ours, 5 if seconds < 0.5 else 1)[0])
+                        if seconds < 10
+                        else seconds
+                    )
+                    other, result = at_best_threads(theirs, max(PATIENCE, 3 * seconds / count))
+                    yield name, f"{'> ' * (result is None)}{count * other / seconds:.3g}×"
+    for peer, rates in ("nutpie", nuts_rates), ("PyMC", pymc_rates):
+        for name, ours, theirs in rates(ds, "score") if wanted(peer) else ():
+            yield f"{name}: {peer}", f"{ours / theirs:,.0f}×"
