@@ -122,7 +122,7 @@ def test_formulas_stay_text(tmp_path):
 def test_transforms_of_large_matrices_do_not_depend_on_their_rank_or_rounding(n_frames, decimals):
     series = np.random.default_rng(n_frames).normal(size=(3, n_frames, 110))
     matrices = np.array([np.corrcoef(one.T) for one in series]).round(decimals)
-    ds = xc.from_matrices(matrices)
+    ds = xc.from_matrices(np.asfortranarray(matrices))
     values, vectors = np.linalg.eigh(ds.connectivity.values)
     np.testing.assert_allclose(ds.cpc.scree().eigenvalue, values[:, ::-1], atol=1e-11)
     logs = vectors * np.log(0.9 * values.clip(0) + 0.1)[:, None] @ vectors.mT

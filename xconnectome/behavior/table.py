@@ -33,6 +33,11 @@ def check_size(n_subjects: int, n_regions: int) -> None:
         )
 
 
+def pilot_of(size: int) -> np.ndarray:
+    """A mask of evenly spaced subjects, at most `PILOT` of them."""
+    return np.diff(np.arange(size + 1) * min(size, PILOT) // size) > 0
+
+
 class Table:
     """One variant's features, read in slabs of columns."""
 
@@ -145,8 +150,7 @@ class Logarithms:
 
     def __init__(self, blocks: Blocks, shrinkages: Sequence[float], keep_tables: bool) -> None:
         self.shrinkages, self._keep = tuple(shrinkages), keep_tables
-        size = blocks.n_subjects
-        self.pilot = np.diff(np.arange(size + 1) * min(size, PILOT) // size) > 0
+        self.pilot = pilot_of(blocks.n_subjects)
         tables = Table.build(blocks.take(self.pilot), len(shrinkages), logarithms, shrinkages)
         self.pilots = [table.summary() for table in tables]
         self._whole: dict[int, tuple[Summary, Table | None]] = {}

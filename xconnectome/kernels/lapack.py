@@ -30,6 +30,7 @@ def call(name: str, *arguments: bytes | int | float | np.ndarray) -> int:
 
 def _pointer(value: bytes | int | float | np.ndarray) -> Any:
     if isinstance(value, np.ndarray):
+        assert value.flags.c_contiguous
         return value.ctypes.data
     if isinstance(value, bytes):
         return value

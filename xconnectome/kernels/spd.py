@@ -65,7 +65,7 @@ def partial_correlation(block: np.ndarray, shrinkage: float) -> np.ndarray:
 
 def inverse(block: np.ndarray) -> np.ndarray:
     """The inverses of positive definite matrices, exactly symmetric."""
-    size, found = block.shape[1], np.array(block, float)
+    size, found = block.shape[1], np.array(block, float, order="C")
     if size < _ONE_BY_ONE:
         return symmetrise(np.linalg.inv(found))
     for one in found:
@@ -78,7 +78,7 @@ def is_definite(block: np.ndarray, added: np.ndarray) -> np.ndarray:
     """Whether each matrix is positive definite once `added` (subject, roi) is on its diagonal."""
     size, found = block.shape[1], np.ones(len(block), bool)
     for rows in pieces(block):
-        shifted = np.array(block[rows], float)
+        shifted = np.array(block[rows], float, order="C")
         diagonal(shifted)[...] += added[rows]
         found[rows] = [not call("dpotrf", b"L", size, one, size) for one in shifted]
     return found

@@ -51,7 +51,7 @@ def fit(
     labels, frames = np.argsort(order)[best["label"]], fix_signs(best["basis"][order])
     captured = best["share"][:, order] if single else shares(blocks, frames)
     distance = distances_from_shares(blocks, frames, captured)
-    agreement = np.array([adjusted_rand(run["label"], labels) for run in runs])
+    agreement = np.array([1.0 if run is best else adjusted_rand(run["label"], labels) for run in runs])
     others = [value for value, run in zip(agreement, runs, strict=True) if run is not best]
     if not best["converged"]:
         cause = "reached max_iter" if best["n_iter"] == max_iter else "was cycling"
@@ -65,15 +65,15 @@ def fit(
             "basis": (("cluster", "roi", "component"), frames),
             "distance": (("subject", "cluster"), distance),
             "cluster_size": ("cluster", np.bincount(labels)),
-            "loss": distance[np.arange(len(labels)), labels].sum(),
-            "n_iter": best["n_iter"],
-            "agreement": np.mean(others) if others else np.nan,
+            "loss": ((), np.array(distance[np.arange(len(labels)), labels].sum())),
+            "n_iter": ((), best["n_iter"]),
+            "agreement": ((), np.array(np.mean(others) if others else np.nan)),
             "restart_agreement": ("restart", agreement),
-            "restart_loss": ("restart", [max(0.0, float(run["loss"])) for run in runs]),
+            "restart_loss": ("restart", np.maximum([run["loss"] for run in runs], 0)),
             "restart_converged": ("restart", np.array([run["converged"] for run in runs], np.int8)),
         },
         {
-            "subject": ds["subject"].variable,
+            "subject": ds.variables["subject"],
             "cluster": np.arange(n_clusters),
             "component": np.arange(frames.shape[2]),
             **schema.region_coords(ds),

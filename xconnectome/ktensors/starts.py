@@ -93,8 +93,9 @@ def _in_frame(block: np.ndarray, frame: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _overlap(points: np.ndarray, labels: np.ndarray) -> float:
-    centres = [points[:, labels == k].mean(axis=1, keepdims=True) for k in np.unique(labels)]
-    if len(centres) < 2:
+    members = np.equal.outer(labels, np.flatnonzero(np.bincount(labels)))
+    if members.shape[1] < 2:
         return 0.0
-    own, other = np.sort([np.square(points - centre).sum(axis=0) for centre in centres], 0)[:2]
+    centres = points @ members / members.sum(0)
+    own, other = np.sort(np.square(points[:, None] - centres[..., None]).sum(0), 0)[:2]
     return float(np.mean(own / other))

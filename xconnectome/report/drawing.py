@@ -4,10 +4,9 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -35,14 +34,14 @@ Part = tuple[Any, ...]
 class Drawing:
     """Sections that are begun as soon as their stores are there."""
 
-    def __init__(self, submit: Callable[..., Future["Section"]] | None = None) -> None:
-        self._submit = submit
+    def __init__(self, pool: Executor | None = None) -> None:
+        self._pool = pool
         self._begun: dict[Part, Future[Section]] = {}
 
     def begin(self, run: Run, *part: Any) -> None:
         """Have another process start on a section, if there is one to do so."""
-        if self._submit and part not in self._begun:
-            self._begun[part] = self._submit(_draw, run, *part)
+        if self._pool and part not in self._begun:
+            self._begun[part] = self._pool.submit(run_alone, _draw, run, *part)
 
     def sections(self, run: Run, parts: list[Part]) -> list["Section"]:
         """These sections, whether or not they have been begun."""
@@ -61,7 +60,7 @@ def in_background(wanted: bool = True, least: int = 1) -> Iterator[Drawing]:
     pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _serve)
     try:
         pool.submit(import_module, "nilearn.plotting")
-        yield Drawing(partial(pool.submit, run_alone))
+        yield Drawing(pool)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from xconnectome.behavior.splits import assign_folds, freedman_lane
-from xconnectome.behavior.table import PILOT, Summary, Table
+from xconnectome.behavior.table import Summary, Table, pilot_of
 from xconnectome.behavior.training import Training
 from xconnectome.engine.threads import thread_map
 from xconnectome.grouping import permutations
@@ -41,7 +41,8 @@ def stability(
 
     def duals(rows: np.ndarray) -> np.ndarray:
         """Weights on subjects that give W for each target, fitted on `rows` alone."""
-        rows = rows & (rows.cumsum() <= PILOT)
+        rows = rows.copy()
+        rows[rows] = pilot_of(rows.sum())
         half = training.among(rows)
         design = summary.take(rows).design(half.fixed, half.train)
         weights = np.zeros((targets.shape[1], len(y)))
