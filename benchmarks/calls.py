@@ -106,3 +106,12 @@ def calls(series, table, folder):
     for method in "prior_posterior", "trace", "predictive", "inclusion", "inner_products":
         yield on(f"behavior.plot_{method}", of="behavior.fit svss")
     yield on("behavior.plot_reconstruction", "behavior.fit joint")
+
+    for name in "cohort", "planted":
+        make = getattr(xc.simulate, name)
+        yield f"simulate.{name}", lambda r, make=make: make(*series.shape[::2])
+    yield (
+        "simulate.accuracy, of wishart",
+        lambda r: xc.simulate.accuracy(xc.simulate.wishart(len(series)), n_init=1),
+    )
+    yield on("ktensors.plot_accuracy", of="simulate.accuracy, of wishart")

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tracemalloc
 from html import unescape
 from xml.etree import ElementTree
@@ -18,6 +19,7 @@ from matplotlib.figure import Figure
 
 import xconnectome as xc
 from xconnectome.report import drawing, prediction, write_report
+from xconnectome.report.manifest import open_run
 from xconnectome_cli import main
 
 MARKUP = '<script>document.title="ran"</script><img src=x> & {{7*7}} $\\bad{$ 年齢\x07'
@@ -190,6 +192,14 @@ def test_other_processes_draw_the_same_report(awkward, tmp_path, monkeypatch):
     drawn_elsewhere = read(folder)
     write_report(folder)
     assert drawn_elsewhere == read(folder) == read(awkward)
+
+
+def test_a_section_whose_process_died_is_drawn_here(plain):
+    with drawing.ProcessPoolExecutor(
+        1, drawing.multiprocessing.get_context("spawn"), sys.exit
+    ) as pool:
+        (section,) = drawing.Drawing(pool).sections(open_run(plain), [("cohort",)])
+    assert section.title == "Cohort"
 
 
 @pytest.mark.slow

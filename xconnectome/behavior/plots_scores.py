@@ -79,7 +79,7 @@ def _plot_two_levels(
     left.vlines(said, (centre - half) / (1 + ratio), (centre + half) / (1 + ratio), COLOURS[0])
     left.plot(said, seen, "o", color=COLOURS[0], label="Subjects in bins, 90% interval")
     left.plot([0, 1], [0, 1], "--", color="black", lw=1, label="Perfect")
-    left.set_ylabel(f"Share for whom it is {levels[1]}")
+    left.set_ylabel(f"Observed share of {levels[1]}")
     for code, level in enumerate(levels):
         style: dict[str, Any] = {
             "histtype": "step",
@@ -87,7 +87,7 @@ def _plot_two_levels(
             "ls": ("--", "-")[code],
             "lw": 2,
         }
-        right.hist(chance[observed == code], 20, range=(0, 1), label=f"It is {level}", **style)
+        right.hist(chance[observed == code], 20, range=(0, 1), label=f"Observed: {level}", **style)
     for ax in (left, right):
         ax.set_xlabel(f"Predicted probability that\n{name} is {levels[1]}")
 

@@ -51,7 +51,9 @@ def fit(
     labels, frames = np.argsort(order)[best["label"]], fix_signs(best["basis"][order])
     captured = best["share"][:, order] if single else shares(blocks, frames)
     distance = distances_from_shares(blocks, frames, captured)
-    agreement = np.array([1.0 if run is best else adjusted_rand(run["label"], labels) for run in runs])
+    agreement = np.array(
+        [1.0 if run is best else adjusted_rand(run["label"], labels) for run in runs]
+    )
     others = [value for value, run in zip(agreement, runs, strict=True) if run is not best]
     if not best["converged"]:
         cause = "reached max_iter" if best["n_iter"] == max_iter else "was cycling"

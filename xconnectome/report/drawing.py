@@ -5,8 +5,8 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -41,13 +41,20 @@ class Drawing:
     def begin(self, run: Run, *part: Any) -> None:
         """Have another process start on a section, if there is one to do so."""
         if self._pool and part not in self._begun:
-            self._begun[part] = self._pool.submit(run_alone, _draw, run, *part)
+            with suppress(BrokenExecutor):
+                self._begun[part] = self._pool.submit(run_alone, _draw, run, *part)
 
     def sections(self, run: Run, parts: list[Part]) -> list["Section"]:
         """These sections, whether or not they have been begun."""
         for part in parts:
             self.begin(run, *part)
-        return [self._begun[x].result() if x in self._begun else _draw(run, *x) for x in parts]
+        return [self._section(run, part) for part in parts]
+
+    def _section(self, run: Run, part: Part) -> "Section":
+        if part in self._begun:
+            with suppress(BrokenExecutor):  # a process was killed, as for lack of memory
+                return self._begun[part].result()
+        return _draw(run, *part)
 
 
 @contextmanager
