@@ -3,9 +3,11 @@
 import warnings
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
-from calls import study
+from calls import study, write_files
 from common import at_best_threads, timed
 from KTensors import KTensors
 from nilearn.connectome import ConnectivityMeasure, prec_to_partial, sym_matrix_to_vec
@@ -24,7 +26,7 @@ import xconnectome as xc
 PATIENCE = 10
 
 
-def races(series, table, ds):
+def races(series, table, ds, folder):
     """Name, our call, the peer's, and how many of the peer's calls make up the job."""
     matrices, train = ds.connectivity.values, slice(len(series) * 4 // 5)
     pearson = ConnectivityMeasure(EmpiricalCovariance(store_precision=False), kind="correlation")
@@ -64,6 +66,9 @@ def races(series, table, ds):
                 old, new = new, model.fit(given, new).predict(given)
         return new
 
+    def from_files():
+        return pearson.fit_transform([np.load(path) for path in (folder / "series").iterdir()])
+
     def logarithms():
         return logm(shrunk_covariance(matrices, 0.1))
 
@@ -80,6 +85,13 @@ def races(series, table, ds):
         partial(pearson.fit_transform, series),
         xc.from_timeseries,
         series,
+    )
+    yield race(
+        "read_cohort, .npy: NumPy and nilearn",
+        from_files,
+        xc.read_cohort,
+        folder / "series",
+        time_axis="rows",
     )
     yield race("log: pyRiemann", logarithms, transforms.log, 0.1)
     yield race("partial_correlation: nilearn", partials, transforms.partial_correlation, 0.1)
@@ -121,7 +133,8 @@ def ratios(shape, wanted):
     for size, warm in ("20x15", False), (shape, True):  # the first round loads the kernels
         series, table = study(size)
         ds = xc.from_timeseries(series, table.index, table)
-        for name, ours, theirs, count in races(series, table, ds):
+        write_files(series, table, folder := Path((scratch := TemporaryDirectory()).name))
+        for name, ours, theirs, count in races(series, table, ds, folder):
             if wanted(name):
                 seconds = timed(ours)[0]
                 if warm:
@@ -132,6 +145,7 @@ def ratios(shape, wanted):
                     )
                     other, result = at_best_threads(theirs, max(PATIENCE, 3 * seconds / count))
                     yield name, f"{'> ' * (result is None)}{count * other / seconds:.3g}×"
+        scratch.cleanup()
     for peer, rates in ("nutpie", nuts_rates), ("PyMC", pymc_rates):
         for name, ours, theirs in rates(ds, "score") if wanted(peer) else ():
             yield f"{name}: {peer}", f"{ours / theirs:,.0f}×"

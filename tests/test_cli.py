@@ -2,6 +2,7 @@ import inspect
 import subprocess
 import sys
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -181,3 +182,13 @@ def test_the_main_job_on_abide(data, tmp_path, capsys):
     assert "ADOS_TOTAL: 330 subjects" in printed
     assert "ADOS_TOTAL is not predicted" in printed
     assert "Pitt_0050015" in printed
+
+
+@pytest.mark.timeout(120)
+def test_local_workers_stream_a_cohort_to_the_same_scores(study, tmp_path):
+    run = ["run", *study, *QUICK, "--target", "by site", "--model", "blr", "--folds", "2", "-o"]
+    assert main([*run, str(tmp_path / "here")]) == 0
+    with dask.config.set({"xconnectome.resident": "1kB"}):
+        assert main([*run, str(tmp_path / "there"), "--workers", "1"]) == 0
+    here, there = (pd.read_csv(tmp_path / name / "scores.csv") for name in ("here", "there"))
+    pd.testing.assert_frame_equal(here, there, atol=1e-9)

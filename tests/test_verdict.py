@@ -76,3 +76,11 @@ def test_edges_are_named_and_ranked(ds):
     for row in edges.itertuples():
         assert row.pattern == pattern.sel(roi=row.roi, roi2=row.roi2)
         assert row.region2 == ds.roi_name.sel(roi=row.roi2)
+
+
+def test_a_later_scan_of_a_training_subject_is_not_scored(ds):
+    model = ds.isel(subject=slice(120)).behavior.fit("score", "blr", **QUICK)
+    later = ds.assign_coords(subject=[f"{name}_ses-2" for name in ds.subject.values])
+    with pytest.warns(xc.Notice, match="120 subjects"):
+        observed = later.behavior.score(model).observed
+    np.testing.assert_array_equal(observed.isnull(), np.arange(240) < 120)

@@ -35,12 +35,16 @@ def group_names(cohort: xr.Dataset, groups: Names = "auto") -> list[str]:
     return [*found, *scans]
 
 
+def people(data: xr.Dataset) -> pd.Series:
+    """The subjects' IDs, without the session and run that a scan's ID may have."""
+    names = [_SCAN.sub("", str(one)) for one in data.variables["subject"].values]
+    return pd.Series(names, dtype=object)
+
+
 def _values(cohort: xr.Dataset, name: str) -> pd.Series:
-    """A column's known values by position. For ``subject``, the IDs without session and run."""
+    """A column's known values by position. For ``subject``, the `people`."""
     if name == "subject":
-        return pd.Series(
-            [_SCAN.sub("", str(one)) for one in cohort.variables[name].values], None, object
-        )
+        return people(cohort)
     values = schema.phenotype(cohort, name)
     return pd.Series(values)[~schema.is_missing(values)]
 

@@ -54,7 +54,9 @@ class Applied:
         if not target.known.any():
             words = f"No subject here is new to the model and has a value for {target.name}."
             return self.predict().assign(observed=("subject", target.values), verdict=words)
-        site = site_name(cohort.isel(subject=target.known), site, [target.name])
+        site = site_name(
+            cohort.drop_vars("connectivity").isel(subject=target.known), site, [target.name]
+        )
         mean, confounds = self._baselines()
         settings = {"mean": [mean], "main": [confounds, self._predictive]}
         if site:
@@ -107,7 +109,11 @@ class Applied:
             y = np.select([as_text(y) == level for level in levels], [1, 0], np.nan)
         elif y.dtype.kind != "f":
             raise InputError(f"{name!r} was numeric in training, but is text here.")
-        seen = self._cohort.indexes["subject"].isin(self._groups["confounds"]["subject"].values)
+        seen = (
+            grouping.people(self._cohort)
+            .isin(grouping.people(self._groups["confounds"]))
+            .to_numpy()
+        )
         if seen.any():
             notify(
                 f"{seen.sum()} subjects have IDs that the model was trained on, and are not scored."

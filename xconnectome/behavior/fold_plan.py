@@ -21,7 +21,8 @@ def plan_folds(
     """Each subject's fold, −1 for those without a score, and the folds' names."""
     known, fold = target.known, np.full(len(groups), -1)
     if isinstance(folds, str):
-        names, fold[known] = _named_folds(cohort.isel(subject=known), folds, groups[known])
+        scored = cohort.drop_vars("connectivity").isel(subject=known)
+        names, fold[known] = _named_folds(scored, folds, groups[known])
     else:
         strata = _strata(cohort, target, stratify)
         fold[known] = assign_folds(folds, groups[known], strata, rng)

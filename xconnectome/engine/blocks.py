@@ -153,9 +153,6 @@ class Blocks:
         """A hash of the contents."""
         return tokenize(self.stack(_digest))
 
-    def __dask_tokenize__(self) -> str:
-        return self.fingerprint
-
     def _rows(self, each: Sequence[np.ndarray]) -> list[Rows]:
         return [tuple(rows[start:stop] for rows in each) for start, stop in pairwise(self.edges)]
 

@@ -93,7 +93,8 @@ class Tasks:
 
     @cached_property
     def _fingerprint(self) -> str:
-        return tokenize(self._shared)
+        # Not within tokenize, which holds a lock that a scheduler in this process needs for a pass.
+        return tokenize([x.fingerprint if isinstance(x, Blocks) else x for x in self._shared])
 
     def _on_local_scheduler(self, task: Task, pending: Jobs, finish: Finish) -> None:
         calls = {

@@ -6,9 +6,11 @@ its matrices. Otherwise it keeps a few facts a subject, and each Dask block read
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from itertools import batched
+from itertools import batched, islice
 from math import prod
+from operator import call
 from threading import Lock
+from time import perf_counter
 from typing import Any
 
 import dask
@@ -34,6 +36,8 @@ Groups = dict[str, list[Scan]]
 #: From a scan's labels, the positions of the regions that stay.
 Wanted = Callable[[Labels | None], np.ndarray]
 _BATCH = 8
+#: Seconds a subject. Below this the time is Python's own, and threads only contend for it.
+_REPAYS_THREADS = 3e-4
 
 
 def assemble(
@@ -128,18 +132,20 @@ class _Shelf:
 def _first_pass(
     groups: list[list[Scan]], kind: str, shelf: _Shelf | None
 ) -> Iterator[Measured | str]:
-    numbered = batched(enumerate(groups), _BATCH)
-    jobs = [partial(_measure_batch, batch, kind, shelf) for batch in numbered]
+    numbered, seconds = iter(enumerate(groups)), np.inf
+    for group in islice(numbered, 2):
+        start = perf_counter()
+        found = run_alone(_measure_batch, [group], kind, shelf)
+        seconds = min(seconds, perf_counter() - start)
+        yield from found
+    jobs = [partial(_measure_batch, batch, kind, shelf) for batch in batched(numbered, _BATCH)]
     batches: Iterator[list[Measured | str]]
     if shelf is None and (client := active_client()):
-        futures = client.map(run_alone, jobs, pure=False)
-        batches = (future.result() for future in futures)
+        batches = (future.result() for future in client.map(run_alone, jobs, pure=False))
     else:
-        batches = thread_map(lambda job: job(), ((job,) for job in jobs))
-    with progress("Reading", total=len(groups), unit="subject") as bar:
-        for batch in batches:
-            yield from batch
-            bar.update(len(batch))
+        batches = map(run_alone, jobs) if seconds < _REPAYS_THREADS else thread_map(call, zip(jobs))
+    for batch in progress("Reading", batches, len(jobs), unit="batch"):
+        yield from batch
 
 
 def _measure_batch(

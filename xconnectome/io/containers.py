@@ -68,14 +68,12 @@ def remembering() -> Iterator[None]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    with reading(path):
-        with open_binary(path) as file:
-            start = file.read(10)
-        zipped = path.suffix.lower() == ".gz"
+    with reading(path), open_binary(path) as opened:
+        start, zipped = opened.read(10), path.suffix.lower() == ".gz"
         if start.startswith(b"\x93NUMPY") and not zipped:
-            with path.open("rb") as file:
-                _check_header(path, file, whole=False)
-            yield _Arrays({"": np.load(path, mmap_mode="r", allow_pickle=False)})
+            opened.seek(0)
+            shape, order, dtype = _check_header(path, opened, whole=False)
+            yield _Arrays({"": np.memmap(opened, dtype, "r", opened.tell(), shape, order)})
         elif suffix(path) in SUFFIXES[3:] or start.startswith((b"\x89HDF", b"MATLAB 7.3")):
             import h5py
 
@@ -122,16 +120,18 @@ def _whole(path: Path, *_version: int) -> "_Arrays":
     return _Arrays(arrays)
 
 
-def _check_header(path: Path, file: Any, whole: bool) -> None:
+def _check_header(path: Path, file: Any, whole: bool) -> tuple[Any, Any, np.dtype]:
+    """The shape, order and type of a ``.npy`` array, whose values come next in `file`."""
     npy = np.lib.format
     read = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
-    shape, _, dtype = read(file)
+    shape, fortran, dtype = read(file)
     if dtype.hasobject:
         raise InputError(
             f"{path.name} holds pickled Python objects, which are never loaded because they can "
             "run code. Save plain arrays: numpy.savez with one array a subject, and IDs as str."
         )
     _check_shape(path, shape, dtype.itemsize, whole)
+    return shape, "F" if fortran else "C", dtype
 
 
 def _check_shape(path: Path, shape: tuple[int, ...], itemsize: int, whole: bool) -> None:
