@@ -87,7 +87,9 @@ def solve(
         # Most of the way is made in float32, at half the cost, and the end always in float64.
         stages: list[tuple[Blocks, type, float]] = [(blocks, np.float64, tol)]
         if start is None and 1e-40 < total < 1e40:
-            stages.insert(0, (blocks.derive(np.asarray, np.float32), np.float32, max(tol, _ROUGH)))
+            # The kernel rounds as it reads, so a copy pays only where it is kept for every pass.
+            rounded = blocks.derive(np.asarray, np.float32) if blocks.resident else blocks
+            stages.insert(0, (rounded, np.float32, max(tol, _ROUGH)))
         history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
         n_iter, due, interval = 0, 0, 0
         for data, dtype, gain in stages:
