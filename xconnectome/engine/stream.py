@@ -48,7 +48,7 @@ class Source:
             return [self.blocks[index] for index in indices]
         lost = [i for i in indices if i not in self._sent or self._sent[i].status != "finished"]
         for batch in batched(lost, len(worker_threads(client))) if lost else ():
-            futures = scatter(client, [self.blocks[index] for index in batch])
+            futures = scatter(client, [_Sent(self.blocks[index]) for index in batch])
             self._sent.update(zip(batch, futures, strict=True))
         return [self._sent[index] for index in indices]
 
@@ -138,6 +138,13 @@ def refuse_non_finite(subjects: np.ndarray) -> None:
         )
 
 
+class _Sent(Opaque):
+    """A block on a worker. A bare array would arrive unaligned, and be copied in every pass."""
+
+    def __sizeof__(self) -> int:
+        return self.value.nbytes
+
+
 class _Block(Opaque):
     """One block's task."""
 
@@ -146,9 +153,9 @@ class _Block(Opaque):
     def __init__(self, rows: Sequence[Rows], unchecked: np.ndarray | None) -> None:
         super().__init__((rows, unchecked))
 
-    def __call__(self, block: np.ndarray, steps: Opaque) -> Any:
+    def __call__(self, block: Any, steps: Opaque) -> Any:
         own, unchecked = self.value
-        block = np.require(block, requirements=["C", "A"])
+        block = np.require(block.value if isinstance(block, _Sent) else block, None, ["C", "A"])
         if unchecked is not None:
             refuse_non_finite(unchecked[~np.isfinite(block).all(axis=(1, 2))])
         for rows, (kernel, shared) in zip(own, steps.value, strict=True):
